@@ -17,6 +17,9 @@ const (
 type Prog struct {
 	Target *syzlang.Target
 	Calls  []*Call
+	// Comments are the lines of comment before the first call of a parsed text, without the "#".
+	// They are not part of the program: Text leaves them out.
+	Comments []string
 }
 
 // Var names a resource that a call yields. Each is defined once in a program, and used only by
@@ -33,6 +36,8 @@ type Call struct {
 	// Ret names the returned resource, if it has a name.
 	Ret   Var
 	Props Props
+	// Comment is what followed "#" on the call's line in a parsed text. Text leaves it out.
+	Comment string
 }
 
 // Props change how a call is run.
