@@ -121,10 +121,8 @@ func isDefault(a Arg, dir syzlang.Dir, trail []*syzlang.Ptr) bool {
 	case *Data:
 		return isDefaultData(a, dir)
 	case *Group:
-		if t, ok := a.Of.(*syzlang.Array); ok {
-			if n, _ := fixedCount(t); len(a.Elems) != n {
-				return false
-			}
+		if !hasDefaultCount(a) {
+			return false
 		}
 		for i, elem := range a.Elems {
 			if !isDefault(elem, a.dirOf(i, dir), trail) {
@@ -137,6 +135,16 @@ func isDefault(a Arg, dir syzlang.Dir, trail []*syzlang.Ptr) bool {
 			isDefault(a.Option, a.field().DirIn(dir), trail)
 	}
 	return false
+}
+
+// hasDefaultCount reports whether a group has no more elements than it must.
+func hasDefaultCount(g *Group) bool {
+	t, ok := g.Of.(*syzlang.Array)
+	if !ok {
+		return true
+	}
+	n, _ := fixedCount(t)
+	return len(g.Elems) == n
 }
 
 func isDefaultData(d *Data, dir syzlang.Dir) bool {

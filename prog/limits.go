@@ -1,5 +1,7 @@
 package prog
 
+import "fmt"
+
 // The limits of a program. Parse and Repair refuse a text that exceeds one, and Validate a program.
 const (
 	// MaxText is the size of a program's text, in bytes.
@@ -18,5 +20,19 @@ const (
 	MaxBytes = 2 * DataSize
 )
 
-// maxProp bounds the numbers in Props, so that they fit a C int.
-const maxProp = 1<<31 - 1
+const (
+	// maxProp bounds the numbers in Props, so that they fit a C int.
+	maxProp = 1<<31 - 1
+	// maxProperties leaves room for properties that are yet to be invented.
+	maxProperties = 16
+	// maxComments is how many leading comments are kept. Further ones are skipped.
+	maxComments = 1024
+)
+
+var (
+	errTooManyCalls  = fmt.Errorf("more than %d calls", MaxCalls)
+	errTooDeep       = fmt.Errorf("values nest more than %d deep", MaxDepth)
+	errTooManyValues = fmt.Errorf("more than %d values", MaxValues)
+	errLongBuffer    = fmt.Errorf("a buffer of more than %d bytes", MaxBuffer)
+	errTooManyBytes  = fmt.Errorf("more than %d bytes in buffers", MaxBytes)
+)

@@ -12,7 +12,7 @@ import (
 // all valid. It is meant for tests and for debugging, not for every program.
 func (p *Prog) Validate() error {
 	if len(p.Calls) > MaxCalls {
-		return fmt.Errorf("more than %d calls", MaxCalls)
+		return errTooManyCalls
 	}
 	v := validator{seen: map[Arg]bool{}, vars: map[Var]definition{}}
 	for i, c := range p.Calls {
@@ -119,9 +119,9 @@ func (v *validator) value(a Arg, t syzlang.Type, dir syzlang.Dir) error {
 	case a.Type() != t:
 		return fmt.Errorf("the value is not of the type %s", t.Info().Name)
 	case v.depth == MaxDepth:
-		return fmt.Errorf("values nest more than %d deep", MaxDepth)
+		return errTooDeep
 	case len(v.seen) == MaxValues:
-		return fmt.Errorf("more than %d values", MaxValues)
+		return errTooManyValues
 	}
 	v.seen[a] = true
 	v.depth++
@@ -251,9 +251,9 @@ func (v *validator) data(d *Data, dir syzlang.Dir) error {
 	case !d.Of.Varlen && d.Len() != d.Of.Size:
 		return fmt.Errorf("%d bytes, want %d", d.Len(), d.Of.Size)
 	case d.Len() > MaxBuffer:
-		return fmt.Errorf("a buffer of more than %d bytes", MaxBuffer)
+		return errLongBuffer
 	case v.bytes > MaxBytes:
-		return fmt.Errorf("more than %d bytes in buffers", MaxBytes)
+		return errTooManyBytes
 	}
 	return nil
 }
