@@ -46,6 +46,7 @@ func newRoot(out *output) *cobra.Command {
 	}
 	root.PersistentFlags().BoolVar(&out.json, "json", false, "print the result as one JSON object")
 	root.AddCommand(
+		newKernelCommand(out),
 	// commands
 	)
 	return root

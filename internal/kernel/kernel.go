@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/gofrs/flock"
+
 	"github.com/quern-fuzz/quern/internal/userinput"
 )
 
@@ -21,7 +23,11 @@ type Kernel struct {
 	Release string // as uname -r prints it, or "" if it is unknown
 	BuildID string // the GNU build id of Vmlinux, in hex
 	Config  Config
+
+	pinned *flock.Flock // keeps the cache from pruning Dir while the Kernel is in use
 }
+
+const releaseFile = "include/config/kernel.release"
 
 // ErrNotBuilt is wrapped by the error of Open for a source tree that holds no kernel.
 var ErrNotBuilt = errors.New("a kernel source tree that has not been built")
@@ -38,7 +44,7 @@ func open(dir string) (*Kernel, error) {
 	if err != nil {
 		return nil, err
 	}
-	k := &Kernel{Dir: dir, Vmlinux: filepath.Join(dir, "vmlinux"), Source: findSource(dir)}
+	k := &Kernel{Dir: dir, Vmlinux: filepath.Join(dir, "vmlinux"), Source: findSource(dir), pinned: pin(dir)}
 	configPath := filepath.Join(dir, ".config")
 	switch info, err := os.Stat(dir); {
 	case err != nil:
@@ -110,7 +116,7 @@ func findImage(k *Kernel, notes vmlinuxNotes) string {
 }
 
 func findRelease(dir string) string {
-	release, err := os.ReadFile(filepath.Join(dir, "include/config/kernel.release"))
+	release, err := os.ReadFile(filepath.Join(dir, releaseFile))
 	if err != nil {
 		return ""
 	}

@@ -12,13 +12,17 @@ import (
 
 // What is particular to x86-64.
 const (
-	makeArch    = "x86_64"
-	elfMachine  = elf.EM_X86_64
-	bootTarget  = "bzImage"
-	bootImage   = "arch/x86/boot/bzImage"
-	archOption  = "X86"
-	notePVHBoot = 18 // XEN_ELFNOTE_PHYS32_ENTRY, the entry point that QEMU uses
+	makeArch      = "x86_64"
+	elfMachine    = elf.EM_X86_64
+	bootTarget    = "bzImage"
+	bootImage     = "arch/x86/boot/bzImage"
+	archGenerated = "arch/x86/include/generated"
+	archOption    = "X86"
+	notePVHBoot   = 18 // XEN_ELFNOTE_PHYS32_ENTRY, the entry point that QEMU uses
 )
+
+// archObjectDirs hold objects that the top Kbuild file does not lead to by name.
+var archObjectDirs = []string{"arch/x86", "arch/x86/lib", "arch/x86/pci", "arch/x86/boot", "arch/x86/boot/compressed"}
 
 const (
 	noteBuildID  = 3 // NT_GNU_BUILD_ID
