@@ -1,0 +1,33 @@
+# make fuzz and make test install what they need; the other targets need only Go and a C compiler.
+
+DURATION ?= 10m
+
+export CGO_ENABLED = 0
+
+# The steps of a target depend on those before them.
+.NOTPARALLEL:
+.PHONY: build setup kernel fuzz test short lint
+
+build:
+	go build -o bin/quern ./cmd/quern
+
+setup:
+	scripts/setup.sh
+
+kernel: setup build
+	bin/quern kernel build
+
+fuzz: setup build
+	@echo "Fuzzing for $(DURATION), once the kernel is built. A first build takes about 15 minutes on two cores."
+	bin/quern kernel build
+	bin/quern fuzz --duration $(DURATION)
+
+# One package at a time, since the tests of each start VMs on every core.
+test: setup lint kernel
+	go test -p 1 -timeout 60m ./...
+
+short:
+	go test -short ./...
+
+lint:
+	scripts/lint.sh
