@@ -182,7 +182,7 @@ func (c *compiler) find(space map[string]*decl, t *term, what string) *decl {
 	if d := c.foreign[t.text]; d != nil {
 		c.lacks(foreignReason(d))
 	} else {
-		c.undefined(t.pos, t.text, "unknown "+what+" %s")
+		c.undefined(t.pos, MissingDeclaration, "unknown "+what+" "+clip(t.text))
 	}
 	return nil
 }
@@ -196,9 +196,9 @@ func (c *compiler) errorf(at pos, format string, args ...any) {
 	}
 }
 
-func (c *compiler) undefined(at pos, name, format string) {
-	e := at.error(fmt.Sprintf(format, clip(name)))
-	e.Undefined = name
+func (c *compiler) undefined(at pos, missing Missing, cause string) {
+	e := at.error(cause)
+	e.Missing = missing
 	c.errs.add(e)
 }
 

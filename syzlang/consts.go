@@ -61,7 +61,7 @@ func (c *compiler) constant(at pos, name string) Constant {
 	if use := (constUse{at.file, name}); !mentioned && !c.unlisted[use] {
 		c.unlisted[use] = true
 		if !c.surveying {
-			c.undefined(at, name, "constant %s is in no .const file; run `quern describe extract`")
+			c.undefined(at, MissingConstant, "constant "+clip(name)+" is in no .const file; run `quern describe extract`")
 		}
 	}
 	return k

@@ -13,9 +13,19 @@ type Error struct {
 	// Line and Column count from 1, the column in bytes. Both are zero for a fault of a whole file.
 	Line, Column int
 	Cause        string
-	// Undefined is the name that nothing declares, if that is the fault.
-	Undefined string
+	// Missing says whether another source could mend the fault.
+	Missing Missing
 }
+
+// Missing is the kind of name that an Error finds undefined.
+type Missing uint8
+
+// The kinds of undefined name.
+const (
+	MissingNothing Missing = iota
+	MissingDeclaration
+	MissingConstant
+)
 
 func (e *Error) Error() string {
 	if e.Line == 0 {

@@ -47,6 +47,7 @@ func newRoot(out *output) *cobra.Command {
 	root.PersistentFlags().BoolVar(&out.json, "json", false, "print the result as one JSON object")
 	root.AddCommand(
 		newKernelCommand(out),
+		newDescribeCommand(out),
 	// commands
 	)
 	return root
