@@ -63,8 +63,14 @@ func (s scope) eachStale(a Arg, dir syzlang.Dir, visit staleFunc) {
 	}
 }
 
-// hasConditions looks at the first option only: if any has a condition, all but the last have.
-func hasConditions(t *syzlang.Union) bool { return t.Fields[0].Cond != nil }
+func hasConditions(t *syzlang.Union) bool {
+	for i := range t.Fields {
+		if t.Fields[i].Cond != nil {
+			return true
+		}
+	}
+	return false
+}
 
 // fits reports whether option i may be chosen, as far as can be told.
 func (s scope) fits(t *syzlang.Union, i int) bool {

@@ -94,12 +94,13 @@ func defaultData(t *syzlang.Buffer, dir syzlang.Dir) *Data {
 	return &Data{Of: t, Bytes: make([]byte, t.Size)}
 }
 
-// defaultOption is the first option, or the last if there are conditions: that one has none.
+// defaultOption is the first option that has no condition, or a conditional field's "void".
 func defaultOption(t *syzlang.Union) int {
-	if hasConditions(t) {
-		return len(t.Fields) - 1
+	i := 0
+	for i < len(t.Fields)-1 && t.Fields[i].Cond != nil {
+		i++
 	}
-	return 0
+	return i
 }
 
 // IsDefault reports whether a is what Default makes of its type. A conditional field counts whether
