@@ -27,7 +27,9 @@ echo golangci-lint
 "$tools/golangci-lint" run ./...
 
 # With optimization, since some warnings need it.
-echo "guest/*.c"
-for file in guest/*.c; do
-	"${CC:-cc}" -O2 -Wall -Wextra -Werror -c -o /dev/null "$file"
+echo "the guest's C"
+files=$(find guest -name '*.c' | sort)
+[ -n "$files" ]
+for file in $files; do
+	"${CC:-cc}" -O2 -D_GNU_SOURCE -Wall -Wextra -Werror -c -o /dev/null "$file"
 done

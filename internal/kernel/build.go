@@ -102,7 +102,7 @@ func (b *build) run(ctx context.Context) (*Kernel, error) {
 	if err := b.compile(ctx, entry.dir, dir); err != nil {
 		return nil, err
 	}
-	k, err := open(dir)
+	k, err := openPinned(dir)
 	for _, s := range []shelf{kernelShelf, workspaceShelf, tarballShelf, digestShelf} {
 		if err := s.prune(); err != nil {
 			b.progress.Note("Cannot prune the cache: " + err.Error())
@@ -165,7 +165,7 @@ func (b *build) cached() *Kernel {
 	if err != nil {
 		return nil
 	}
-	k, err := open(dir)
+	k, err := openPinned(dir)
 	if err != nil || k.Source == "" || k.Objects == "" {
 		return nil
 	}
@@ -223,9 +223,7 @@ func (b *build) compile(ctx context.Context, workspaceDir, dir string) error {
 	}
 
 	b.progress.Step("Compiling")
-	// Besides the listed objects, every link compiles a few: the version, the symbol tables, the boot code.
-	const linkObjects = 10
-	done, total := 0, w.estimate(config, changed)+linkObjects
+	done, total := 0, w.estimate(config, changed)
 	err = w.make(ctx, bootTarget, func() {
 		done++
 		b.progress.Advance(done, max(total, done+1))

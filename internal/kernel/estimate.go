@@ -10,7 +10,10 @@ import (
 )
 
 // objectList matches the lines of a Kbuild makefile that name objects and subdirectories.
-var objectList = regexp.MustCompile(`(?m)^[ \t]*[\w-]+-(?:y|objs|\$\(CONFIG_(\w+)\))[ \t]*[:+]?=([^#\n]*)`)
+var objectList = regexp.MustCompile(`(?m)^[ \t]*([\w-]+?)-(?:y|objs|\$\(CONFIG_(\w+)\))[ \t]*[:+]?=([^#\n]*)`)
+
+// linkObjects is how many files every link compiles: the version, the symbol tables, the boot code.
+const linkObjects = 10
 
 // estimate guesses how many files make will compile. Asking make takes a minute, so this reads the
 // makefiles and overlooks their conditionals; it only scales a progress bar.
@@ -23,7 +26,7 @@ func (w *workspace) estimate(c Config, changed []string) int {
 	if built && slices.ContainsFunc(changed, func(rel string) bool { return strings.HasSuffix(rel, ".h") }) {
 		return len(sources)
 	}
-	count := 0
+	count := linkObjects
 	for object, source := range sources {
 		object = filepath.Join(w.objects, object)
 		if newer(source, object) || !built && !exists(object) {
@@ -38,20 +41,28 @@ func (w *workspace) listObjects(c Config, dir string, sources map[string]string)
 	if err != nil {
 		text, _ = os.ReadFile(filepath.Join(w.source, dir, "Makefile")) // without one, nothing is listed
 	}
+	lists := map[string][]string{}
 	for _, m := range objectList.FindAllStringSubmatch(strings.ReplaceAll(string(text), "\\\n", " "), -1) {
-		if m[1] != "" && !c.Has(m[1]) {
+		if list, option := m[1], m[2]; option == "" || c.Has(option) {
+			lists[list] = append(lists[list], strings.Fields(strings.ReplaceAll(m[3], "$(obj)/", ""))...)
+		}
+	}
+	// Any other list holds the parts of the object that it is named after. The last two are the boot code's.
+	todo := slices.Concat(lists["obj"], lists["lib"], lists["setup"], lists["vmlinux-objs"])
+	for i := 0; i < len(todo); i++ {
+		rel := path.Join(dir, todo[i])
+		if strings.HasSuffix(todo[i], "/") && len(rel) > len(dir) {
+			w.listObjects(c, rel, sources)
+		}
+		stem, isObject := strings.CutSuffix(todo[i], ".o")
+		if !isObject {
 			continue
 		}
-		for name := range strings.FieldsSeq(strings.ReplaceAll(m[2], "$(obj)/", "")) {
-			rel := path.Join(dir, name)
-			if strings.HasSuffix(name, "/") && len(rel) > len(dir) {
-				w.listObjects(c, rel, sources)
-			}
-			for _, suffix := range []string{".c", ".S"} {
-				stem, isObject := strings.CutSuffix(rel, ".o")
-				if source := filepath.Join(w.source, stem+suffix); isObject && exists(source) {
-					sources[rel] = source
-				}
+		todo = append(todo, lists[stem]...)
+		delete(lists, stem)
+		for _, suffix := range []string{".c", ".S"} {
+			if source := filepath.Join(w.source, dir, stem+suffix); exists(source) {
+				sources[rel] = source
 			}
 		}
 	}

@@ -42,6 +42,9 @@ func parseIgnoreRules(dir, text string) ignoreRules {
 		r := ignoreRule{dir: dir}
 		line, r.negated = strings.CutPrefix(line, "!")
 		line, r.dirOnly = strings.CutSuffix(line, "/")
+		if line == "/**" {
+			line = "*"
+		}
 		line = strings.TrimPrefix(line, "**/")
 		r.anchored, r.pattern = strings.Contains(line, "/"), strings.TrimPrefix(line, "/")
 		rules = append(rules, r)

@@ -35,8 +35,20 @@ var ErrNotBuilt = errors.New("a kernel source tree that has not been built")
 // Open opens a directory that Build made, or one where the user built a kernel, in the source tree
 // or with O=. It checks that the kernel has the options that Quern needs.
 func Open(dir string) (*Kernel, error) {
-	k, err := open(dir)
+	k, err := openPinned(dir)
 	return k, userinput.Bad(err)
+}
+
+// openPinned pins first, so that what it opens cannot be pruned in between.
+func openPinned(dir string) (*Kernel, error) {
+	pinned := pin(dir)
+	k, err := open(dir)
+	if err == nil {
+		k.pinned = pinned
+	} else if pinned != nil {
+		_ = pinned.Close() // nothing was written
+	}
+	return k, err
 }
 
 func open(dir string) (*Kernel, error) {
@@ -44,7 +56,7 @@ func open(dir string) (*Kernel, error) {
 	if err != nil {
 		return nil, err
 	}
-	k := &Kernel{Dir: dir, Vmlinux: filepath.Join(dir, "vmlinux"), Source: findSource(dir), pinned: pin(dir)}
+	k := &Kernel{Dir: dir, Vmlinux: filepath.Join(dir, "vmlinux"), Source: findSource(dir)}
 	configPath := filepath.Join(dir, ".config")
 	switch info, err := os.Stat(dir); {
 	case err != nil:

@@ -88,32 +88,36 @@ func (t *patchedTree) hasDir(rel string) bool {
 }
 
 // locate drops the directories that diff -u puts before the top of the tree, such as "a/" or
-// "linux.orig/". A new file starts at the first of its directories that the top of the tree has.
-func (t *patchedTree) locate(name string, isNew bool) (string, error) {
-	name = path.Clean(name)
+// "linux.orig/", up to the first name that the top of the tree has. Git's names come without them.
+func (t *patchedTree) locate(name string, f *gitdiff.File, isNew bool) (string, error) {
+	rel := path.Clean(name)
+	if fromGit := f.NewMode != 0 || f.OldMode != 0 || f.IsRename || f.IsCopy; !fromGit {
+		rel = t.trimPrefix(rel)
+	}
+	switch {
+	case !filepath.IsLocal(rel):
+		return "", fmt.Errorf("%s: outside the source tree", rel)
+	case !isNew && !t.has(rel):
+		return "", fmt.Errorf("%s: no such file in the source", rel)
+	}
+	return rel, nil
+}
+
+func (t *patchedTree) trimPrefix(name string) string {
 	for rel, more := name, true; more; _, rel, more = strings.Cut(rel, "/") {
 		top, _, _ := strings.Cut(rel, "/")
 		if filepath.IsLocal(rel) && (t.has(rel) || t.hasDir(top)) {
-			if !isNew && !t.has(rel) {
-				return "", fmt.Errorf("%s: no such file in the source", rel)
-			}
-			return rel, nil
+			return rel
 		}
 	}
-	switch {
-	case !isNew:
-		return "", fmt.Errorf("%s: no such file in the source", name)
-	case !filepath.IsLocal(name):
-		return "", fmt.Errorf("%s: outside the source tree", name)
-	}
-	return strings.TrimPrefix(name, "b/"), nil
+	return strings.TrimPrefix(name, "b/")
 }
 
 func (t *patchedTree) apply(f *gitdiff.File) error {
-	from, err := t.locate(cmp.Or(f.OldName, f.NewName), f.IsNew)
+	from, err := t.locate(cmp.Or(f.OldName, f.NewName), f, f.IsNew)
 	to := from
 	if err == nil && (f.IsRename || f.IsCopy) {
-		to, err = t.locate(f.NewName, true)
+		to, err = t.locate(f.NewName, f, true)
 	}
 	if err != nil {
 		return err
