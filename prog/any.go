@@ -23,8 +23,8 @@ var Any = &syzlang.Array{
 	},
 }
 
-// AnyResource is the kind of the resources in a squashed value, which fits every other kind. It
-// belongs to no target, so its ID is -1.
+// AnyResource is the kind of the resources in a squashed value. It belongs to no target, so its
+// ID is -1.
 var AnyResource = &syzlang.Resource{
 	ID:      -1,
 	Name:    "ANYRES",

@@ -7,7 +7,7 @@ type binder struct {
 	*reporter
 	target *syzlang.Target
 	// vars are the names that earlier calls have defined; a later definition hides an earlier one.
-	vars map[string]binding
+	vars map[string]Var
 	// names has the name of Var i at index i-1.
 	names []string
 	// unplaced are the pointers that get their addresses once all the others are known.
@@ -24,11 +24,6 @@ type binder struct {
 	choices map[*Union]int
 	// autoLengths are the lengths written as AUTO.
 	autoLengths map[*Int]bool
-}
-
-type binding struct {
-	v    Var
-	kind *syzlang.Resource
 }
 
 type writtenPointer struct {
@@ -61,7 +56,7 @@ func (b *binder) call(st *statement) *Call {
 	if b.err != nil {
 		return nil
 	}
-	c.Defs(func(v Var, kind *syzlang.Resource) { b.vars[b.names[v-1]] = binding{v, kind} })
+	c.Defs(func(v Var, _ *syzlang.Resource) { b.vars[b.names[v-1]] = v })
 	return c
 }
 

@@ -130,16 +130,14 @@ func (b *binder) integer(t *term, typ syzlang.ScalarType, dir syzlang.Dir) Arg {
 func (b *binder) resource(t *term, typ *syzlang.ResourceRef, dir syzlang.Dir) Arg {
 	a := &Res{Of: typ, Val: t.number, Div: t.div, Add: t.add}
 	if t.kind == termVariable {
-		def, ok := b.vars[t.name]
-		if !ok {
+		if a.Use = b.vars[t.name]; a.Use == NoVar {
 			b.mend(t.pos, "%s is not a resource that an earlier call defines", brief(t.name))
 			return nil
 		}
-		if !compatible(def.kind, typ.Resource) {
-			b.mend(t.pos, "%s is of the kind %s, want %s", brief(t.name), def.kind.Name, typ.Resource.Name)
-			return nil
+		if dir == syzlang.Out {
+			// syzkaller takes a variable here, and never writes it to memory.
+			return &Res{Of: typ, Val: defaultResource(typ)}
 		}
-		a.Use = def.v
 	}
 	if err := checkInput(a, dir); err != nil {
 		b.mend(t.pos, "%w", err)
@@ -254,7 +252,10 @@ func (b *binder) array(i int, typ *syzlang.Array, dir syzlang.Dir) Arg {
 	g := &Group{Of: typ}
 	for next := i + 1; next < t.end; next = b.terms[next].end {
 		if fixed && len(g.Elems) == n {
-			b.mend(b.terms[next].pos, "too many elements: the array has %d", n)
+			// An array of void is compiled as empty, and may be written with any length.
+			if typ.Varlen || typ.Elem.Info().Size != 0 {
+				b.mend(b.terms[next].pos, "too many elements: the array has %d", n)
+			}
 			break
 		}
 		g.Elems = append(g.Elems, b.value(next, typ.Elem, dir))

@@ -4,7 +4,8 @@ import "github.com/quern-fuzz/quern/syzlang"
 
 // FixLengths sets every Len, in any direction, from the value that it measures. What lies behind a
 // special pointer, or in an absent field, has the length zero. A squashed value is measured by its
-// bytes; a Len of something inside one is left as it is.
+// bytes; a Len of something inside one is left as it is. A condition may read a Len, so such a
+// call needs FixConditions again afterwards.
 func (c *Call) FixLengths() {
 	c.fixLengths(func(*Int) bool { return true })
 }

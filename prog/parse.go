@@ -42,7 +42,7 @@ func parse(t *syzlang.Target, r *reporter, text []byte) (*Prog, error) {
 	}
 	p := &Prog{Target: t}
 	s := scanner{reporter: r}
-	b := binder{reporter: r, target: t, vars: map[string]binding{}}
+	b := binder{reporter: r, target: t, vars: map[string]Var{}}
 	for line := range strings.Lines(string(bytes.TrimPrefix(text, []byte(byteOrderMark)))) {
 		r.lineNumber++
 		s.line = strings.TrimRight(line, " \t\r\n")

@@ -120,11 +120,6 @@ func (s scope) member(a Arg, name string) (found, bool) {
 				return found{arg: a.Elems[i], owner: a, index: i}, true
 			}
 		}
-	case *Union:
-		if a.field().Name == name {
-			return found{arg: a.Option}, true
-		}
-		return found{}, fieldIndex(a.Of.Fields, name) >= 0
 	}
 	return found{}, false
 }

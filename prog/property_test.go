@@ -151,7 +151,7 @@ func (d *drawer) group(a *prog.Group, dir syzlang.Dir) {
 			a.Elems[i] = d.value(f.Type, f.DirIn(dir))
 		}
 	case *syzlang.Array:
-		if len(a.Elems) == 0 {
+		if !t.Ranged {
 			a.Elems = make([]prog.Arg, d.below(4))
 		}
 		for i := range a.Elems {

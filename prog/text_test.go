@@ -28,6 +28,7 @@ func TestCanonicalTextIsKept(t *testing.T) {
 		`ioctl$layout(&(0x7f0000000000)=ANY=[])`,
 		"ioctl$layout(&(0x7f0000000000)=ANY=[@ANYRES8, @ANYRES16=0x1, @ANYRES64=<r0=>0x0])\n" +
 			"ioctl$layout(&(0x7f0000000000)=ANY=[@ANYRESDEC=r0, @ANYRESHEX=r0, @ANYRESOCT=r0])",
+		"r0 = fcntl$ticket()\nclose(r0)",
 		"r0 = fcntl$ticket()\nfcntl$renew(&(0x7f0000000000)=<r1=>r0)\nfcntl$renew(&(0x7f0000000000)=r1+5)",
 	} {
 		wantText(t, parse(t, text), text)
@@ -41,6 +42,8 @@ func TestTextIsCanonical(t *testing.T) {
 		{"redefined", "r0 = socket()\nclose(r0)\nr0 = socket()\nclose(r0)",
 			"r0 = socket()\nclose(r0)\nr1 = socket()\nclose(r1)"},
 		{"unused output", `pipe(&(0x7f0000000000)={<r0=>0xffffffffffffffff})`, `pipe(&(0x7f0000000000))`},
+		{"variable in an output", "r0 = socket()\npipe(&AUTO={r0})", "socket()\npipe(&(0x7f0000000000))"},
+		{"array of void", `ioctl$voids(&AUTO=["", ""])`, `ioctl$voids(&(0x7f0000000000))`},
 		{"unused name", `r0 = close(1)`, `close(0x1)`},
 		{"bases", `write(10, 0, 010)`, `write(0xa, 0x0, 0x8)`},
 		{"nil", `write(nil, nil, nil)`, `write(0xffffffffffffffff, &(0x7f0000000000), 0x0)`},

@@ -8,13 +8,14 @@ import (
 )
 
 // Validate returns the first way in which the program breaks the rules of this package, or nil.
-// It does not ask for sensible values: wrong lengths, numbers out of range and unlisted strings are
-// all valid. It is meant for tests and for debugging, not for every program.
+// It does not ask for sensible values: wrong lengths, numbers out of range, unlisted strings and a
+// resource of one kind passed as another are all valid. It is meant for tests and for debugging,
+// not for every program.
 func (p *Prog) Validate() error {
 	if len(p.Calls) > MaxCalls {
 		return errTooManyCalls
 	}
-	v := validator{seen: map[Arg]bool{}, vars: map[Var]definition{}}
+	v := validator{seen: map[Arg]bool{}, vars: map[Var]int{}}
 	for i, c := range p.Calls {
 		if c == nil || c.Desc == nil {
 			return fmt.Errorf("call %d has no description", i)
@@ -31,19 +32,14 @@ func (p *Prog) Validate() error {
 }
 
 type validator struct {
-	seen  map[Arg]bool
-	vars  map[Var]definition
+	seen map[Arg]bool
+	// vars has the call that defines each variable.
+	vars  map[Var]int
 	bytes int
 	// The call being checked, and how deep in it.
 	index int
 	desc  *syzlang.Call
 	depth int
-}
-
-// definition says which call defines a variable, and as what.
-type definition struct {
-	call int
-	kind *syzlang.Resource
 }
 
 func (v *validator) call(c *Call) error {
@@ -54,7 +50,7 @@ func (v *validator) call(c *Call) error {
 		if c.Desc.Ret == nil {
 			return errors.New("the result has a name, but is not a resource")
 		}
-		if err := v.define(c.Ret, c.Desc.Ret.Resource); err != nil {
+		if err := v.define(c.Ret); err != nil {
 			return err
 		}
 	}
@@ -92,11 +88,11 @@ func (p Props) check() error {
 	return nil
 }
 
-func (v *validator) define(name Var, kind *syzlang.Resource) error {
+func (v *validator) define(name Var) error {
 	if _, ok := v.vars[name]; ok {
 		return fmt.Errorf("variable %d is defined twice", name)
 	}
-	v.vars[name] = definition{v.index, kind}
+	v.vars[name] = v.index
 	return nil
 }
 
@@ -171,14 +167,8 @@ func (v *validator) resource(a *Res, dir syzlang.Dir) error {
 	if err := checkInput(a, dir); err != nil {
 		return err
 	}
-	if a.Use != NoVar {
-		def, ok := v.vars[a.Use]
-		if !ok || def.call == v.index {
-			return fmt.Errorf("variable %d is not defined by an earlier call", a.Use)
-		}
-		if !compatible(def.kind, a.Of.Resource) {
-			return fmt.Errorf("variable %d is of the kind %s, want %s", a.Use, def.kind.Name, a.Of.Resource.Name)
-		}
+	if call, ok := v.vars[a.Use]; a.Use != NoVar && (!ok || call == v.index) {
+		return fmt.Errorf("variable %d is not defined by an earlier call", a.Use)
 	}
 	if a.Def == NoVar {
 		return nil
@@ -186,7 +176,7 @@ func (v *validator) resource(a *Res, dir syzlang.Dir) error {
 	if !canDefine(a.Of, dir) {
 		return errors.New("an input defines a variable")
 	}
-	return v.define(a.Def, a.Of.Resource)
+	return v.define(a.Def)
 }
 
 // checkInput checks what a resource passes to the kernel.

@@ -76,15 +76,3 @@ func (p *Prog) FixUses() {
 		})
 	}
 }
-
-// compatible reports whether one kind of resource may stand for another. Passing a pipe for a
-// socket is a fair test, so it is enough that they have the same oldest ancestor.
-func compatible(a, b *syzlang.Resource) bool {
-	if a == AnyResource || b == AnyResource {
-		return true
-	}
-	for a.Parent != nil {
-		a = a.Parent
-	}
-	return b.Is(a)
-}
