@@ -26,7 +26,7 @@ type scope struct {
 	align, size    uint64
 
 	layout layoutState
-	height int
+	extent extent
 	// absent is why it does not exist here. dropped are a union's options that do not, and
 	// unconditional counts the others that have no condition.
 	absent        string

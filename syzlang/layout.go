@@ -42,7 +42,7 @@ func (c *compiler) spreadAlignment() {
 	for len(todo) > 0 {
 		s, i := todo[0].scope, todo[0].field
 		todo = todo[1:]
-		if s.typ == nil || s.packed {
+		if s.typ == nil || s.packed || s.align > 0 {
 			continue
 		}
 		if shape, align := s.typ.Info(), alignment(s.fields[i].Type); align > shape.Align {
@@ -64,21 +64,28 @@ func alignment(t Type) uint64 {
 	return t.Info().Align
 }
 
+// extent is how much a value of some type may have to hold, following pointers.
+type extent struct {
+	// height counts nested structs and unions, and values all values.
+	height int
+	values uint64
+}
+
 // measure lays out t and all that a value of it must contain or point to, which has to be finite.
-// It returns how many structs and unions deep that is.
-func (c *compiler) measure(t Type, at pos) (height int) {
+func (c *compiler) measure(t Type, at pos) (e extent) {
 	switch t := t.(type) {
 	case *Ptr:
 		if !t.Optional {
-			return c.measure(t.Elem, at)
+			e = c.measure(t.Elem, at)
 		}
 	case *Array:
 		t.Align = alignment(t)
 		if t.MinLen > 0 {
-			height = c.measure(t.Elem, at)
+			e = c.measure(t.Elem, at)
+			e.values *= t.MinLen
 		}
-		if elem := t.Elem.Info(); t.Ranged && t.MinLen == t.MaxLen && !elem.Varlen {
-			t.Size, t.Varlen = c.limitSize(at, t.MinLen*elem.Size), false
+		if t.Ranged && t.MinLen == t.MaxLen && !t.Elem.Info().Varlen {
+			t.Size, t.Varlen = c.limitSize(at, t.MinLen*c.stride(t.Elem)), false
 		}
 	case *Struct, *Union:
 		if u, ok := t.(*Union); ok && u.Conditional {
@@ -88,11 +95,45 @@ func (c *compiler) measure(t Type, at pos) (height int) {
 		s := c.scopeOf[t]
 		if s.layout == beingLaidOut {
 			c.errorf(at, "%s contains itself; use an opt pointer, or an array that may be empty", s.name())
+			return extent{}
 		}
 		c.layOutScope(s)
-		return s.height
+		e = s.extent
 	}
-	return height
+	e.values++
+	return c.limitExtent(at, e)
+}
+
+func (c *compiler) limitExtent(at pos, e extent) extent {
+	switch {
+	case e.height > maxDepth:
+		c.errorf(at, "the type is nested deeper than the limit of %d", maxDepth)
+	case e.values > maxValues:
+		c.errorf(at, "the type holds more values than the limit of %d", maxValues)
+	default:
+		return e
+	}
+	return extent{}
+}
+
+// stride is the room that t takes in a struct or an array. A union is only as large as its largest
+// option, since a kernel may refuse a longer address; C's padding is added where it moves something.
+func (c *compiler) stride(t Type) uint64 {
+	if u, ok := t.(*Union); ok && !u.Varlen && c.scopeOf[u].size == 0 {
+		return roundUp(u.Size, u.Align)
+	}
+	return t.Info().Size
+}
+
+// padElements makes each array's element as large as its stride. The copies have no scope, so this
+// is the last change to the types.
+func (c *compiler) padElements() {
+	for _, a := range c.arrays {
+		if u, ok := a.Elem.(*Union); ok && c.stride(u) != u.Size {
+			padded := *u
+			padded.Size, a.Elem = c.stride(u), &padded
+		}
+	}
 }
 
 func (c *compiler) limitSize(at pos, size uint64) uint64 {
@@ -110,13 +151,14 @@ func (c *compiler) layOutScope(s *scope) {
 	defer c.ascend()
 	s.layout = beingLaidOut
 	for i, f := range s.fields {
-		s.height = max(s.height, 1+c.measure(f.Type, s.decl.members[i].pos))
+		e := c.measure(f.Type, s.decl.members[i].pos)
+		if s.extent.height = max(s.extent.height, 1+e.height); s.decl.kind == declUnion {
+			s.extent.values = max(s.extent.values, e.values)
+		} else {
+			s.extent.values += e.values
+		}
 	}
-	if s.height > maxDepth {
-		c.errorf(s.pos, "%s is nested deeper than the limit of %d", s.name(), maxDepth)
-		s.height = 0
-	}
-	s.layout = laidOut
+	s.extent, s.layout = c.limitExtent(s.pos, s.extent), laidOut
 	// Its sizes may rest on constants that do not exist.
 	if s.absent != "" {
 		return
@@ -132,7 +174,7 @@ func (c *compiler) layOutScope(s *scope) {
 	switch {
 	case shape.Varlen && s.size > 0:
 		c.errorf(s.pos, "%s has a variable length, so it cannot have a size", s.name())
-	case shape.Varlen:
+	case shape.Varlen, s.size == 0 && s.decl.kind == declUnion:
 		shape.Size = used
 	case s.size == 0:
 		shape.Size = roundUp(used, shape.Align)
@@ -183,7 +225,7 @@ func (c *compiler) placeFields(s *scope, t *Struct) (used uint64) {
 				f.Offset = roundUp(f.Offset, shape.Align)
 			}
 			if bit = 8 * f.Offset; !shape.Varlen {
-				bit += 8 * shape.Size
+				bit += 8 * c.stride(f.Type)
 			}
 		}
 		used = max(used, bytesFor(bit))

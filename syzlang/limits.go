@@ -10,6 +10,7 @@ const (
 	// maxInstanceName bounds a template instance's name, which spells out its arguments.
 	maxInstanceName = 4096
 	maxElements     = 1 << 20
+	maxValues       = 1 << 24
 	maxTypeSize     = 1 << 32
 	maxAlign        = 1 << 30
 	maxCallArgs     = 9

@@ -8,6 +8,7 @@ import (
 // target gathers what has been built.
 func (c *compiler) target() *Target {
 	c.removeDropped()
+	c.padElements()
 	t := &Target{Absent: map[string]string{}, byName: map[string]*Call{}}
 	for _, s := range c.scopes {
 		switch {
@@ -28,7 +29,9 @@ func (c *compiler) target() *Target {
 		}
 	}
 	for _, r := range c.resources {
-		t.Resources = append(t.Resources, r.Resource)
+		if r.absent == "" {
+			t.Resources = append(t.Resources, r.Resource)
+		}
 	}
 	slices.SortFunc(t.Calls, func(a, b *Call) int { return cmp.Compare(a.Name, b.Name) })
 	slices.SortFunc(t.Resources, func(a, b *Resource) int { return cmp.Compare(a.Name, b.Name) })

@@ -9,6 +9,8 @@ type resourceInfo struct {
 	// stated are the special values without the default that stands in for none.
 	stated    []Value
 	ancestors int
+	// absent is why it does not exist here.
+	absent string
 }
 
 func (c *compiler) resource(d *decl) *resourceInfo {
@@ -23,7 +25,7 @@ func (c *compiler) resource(d *decl) *resourceInfo {
 	r = &resourceInfo{Resource: &Resource{Name: d.name}}
 	c.resources[d] = r
 
-	base := &standIn().Scalar
+	base, lacks := &standIn().Scalar, len(c.lacking)
 	switch t := c.typ(d.typ, inMemory).(type) {
 	case *Int:
 		base = &t.Scalar
@@ -34,6 +36,9 @@ func (c *compiler) resource(d *decl) *resourceInfo {
 		}
 	default:
 		c.errorf(d.typ.pos, "a resource's base is an integer or another resource, not %s", d.typ)
+	}
+	if len(c.lacking) > lacks {
+		r.absent = c.lacking[lacks].reason
 	}
 	if base.Optional || base.Format > BigEndian {
 		c.errorf(d.typ.pos, "a resource's base cannot be opt or fmt")
@@ -56,6 +61,9 @@ func (c *compiler) resource(d *decl) *resourceInfo {
 
 func (c *compiler) resourceRef(d *decl) *ResourceRef {
 	r := c.resource(d)
+	if r.absent != "" {
+		c.lacks(r.absent)
+	}
 	ref := &ResourceRef{Scalar: *r.base, Resource: r.Resource}
 	ref.Name = d.name
 	return ref

@@ -25,7 +25,9 @@ func (c *compiler) set(d *decl) *valueSet {
 	var all valueSet
 	for _, t := range d.values {
 		var inner *decl
-		switch {
+		switch other := c.foreign[t.text]; {
+		case t.kind == termName && other != nil && other.kind == d.kind && c.flags[t.text] == nil && c.strings[t.text] == nil:
+			// Like an absent constant, it is left out.
 		case d.kind == declFlags && t.kind == termName && c.flags[t.text] != nil:
 			inner = c.find(c.flags, t, "flags")
 		case d.kind == declFlags:

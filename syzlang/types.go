@@ -207,7 +207,8 @@ type Field struct {
 	// Offset is where the field, or a bitfield's storage unit, starts in its struct, counting each
 	// variable-length field before it as empty. It restarts from zero at out_overlay.
 	Offset uint64
-	// BitOffset is a bitfield's shift within its storage unit.
+	// BitOffset is a bitfield's shift within its storage unit. The unit may overlap other fields
+	// and, in a packed struct, reach past the struct's end: only the bitfield's bits may be written.
 	BitOffset uint8
 	// Cond, on a union's option, must hold for the option to be chosen. Its paths start from the
 	// union, as those of a Len in the option would. A conditional field of a struct is compiled
@@ -233,7 +234,8 @@ type Struct struct {
 	Overlay int
 }
 
-// Union is one of several options.
+// Union is one of several options. A fixed-size one is as large as its largest option; the padding
+// that C would add is in the offsets of its struct, or in its Size if it is an array's element.
 type Union struct {
 	Shape
 	Fields []Field

@@ -248,7 +248,7 @@ func extractConstants(ctx context.Context, out *output, dir string, names []stri
 		if objects, err = os.MkdirTemp("", "quern-headers-"); err != nil {
 			return err
 		}
-		defer os.RemoveAll(objects)
+		defer func() { _ = os.RemoveAll(objects) }()
 		out.note("Generating the headers of " + kernelDir)
 		tree, err = extract.Prepare(ctx, kernelDir, objects)
 	}

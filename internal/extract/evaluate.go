@@ -43,7 +43,7 @@ func evaluate(ctx context.Context, tree Tree, wants *syzlang.Wants) (values map[
 	if err != nil {
 		return nil, nil, err
 	}
-	defer os.RemoveAll(scratch)
+	defer func() { _ = os.RemoveAll(scratch) }()
 	object := filepath.Join(scratch, "probes.o")
 	args := slices.Concat(compilerFlags, tree.includeFlags(wants.Incdirs), []string{"-c", "-o", object, "-x", "c", "-"})
 
