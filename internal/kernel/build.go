@@ -99,16 +99,23 @@ func (b *build) run(ctx context.Context) (*Kernel, error) {
 	if err := discard(dir); err != nil {
 		return nil, err
 	}
+	// Failed builds leave workspaces too.
+	defer b.prune(ctx)
 	if err := b.compile(ctx, entry.dir, dir); err != nil {
 		return nil, err
 	}
-	k, err := openPinned(dir)
+	return openPinned(dir)
+}
+
+func (b *build) prune(ctx context.Context) {
 	for _, s := range []shelf{kernelShelf, workspaceShelf, tarballShelf, digestShelf} {
+		if ctx.Err() != nil {
+			return
+		}
 		if err := s.prune(); err != nil {
 			b.progress.Note("Cannot prune the cache: " + err.Error())
 		}
 	}
-	return k, err
 }
 
 func (b *build) readInputs(ctx context.Context) (err error) {
