@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"github.com/quern-fuzz/quern/internal/userinput"
 	"github.com/quern-fuzz/quern/syzlang"
@@ -32,8 +33,8 @@ const (
 	probeSymbol = "quern_probe_"
 )
 
-// evaluate returns the value of each wanted constant, and the compiler's reason for each that has
-// none. It compiles again without the constants that the compiler refuses until there are none.
+// evaluate returns the value of each wanted constant, and the compiler's reason, if any, for each
+// that has none. It compiles again without those that the compiler refuses until there are none.
 func evaluate(ctx context.Context, tree Tree, wants *syzlang.Wants) (values map[string]uint64, refused map[string]string, err error) {
 	compiler, err := findCompiler()
 	if err != nil {
@@ -45,13 +46,26 @@ func evaluate(ctx context.Context, tree Tree, wants *syzlang.Wants) (values map[
 	}
 	defer func() { _ = os.RemoveAll(scratch) }()
 	object := filepath.Join(scratch, "probes.o")
-	args := slices.Concat(compilerFlags, tree.includeFlags(wants.Incdirs), []string{"-c", "-o", object, "-x", "c", "-"})
+	args := slices.Concat(compilerFlags, tree.includeFlags(wants.Incdirs), []string{"-x", "c", "-"})
+	compile := func(source []byte, mode ...string) ([]byte, error) {
+		cmd := command(ctx, compiler, slices.Concat(args, mode)...)
+		cmd.Dir, cmd.Stdin = scratch, bytes.NewReader(source)
+		return cmd.CombinedOutput()
+	}
 
+	// gcc is slow over each unknown name, searching every macro for a similar one, so those that
+	// the headers never mention are weeded out first. If this fails, so will the next step.
 	refused = map[string]string{}
+	if headers, err := compile(preamble(wants), "-E", "-dD", "-P"); err == nil {
+		for _, name := range wants.Names {
+			refused[name] = ""
+		}
+		for word := range bytes.FieldsFuncSeq(headers, endsIdentifier) {
+			delete(refused, string(word))
+		}
+	}
 	for {
-		cmd := command(ctx, compiler, args...)
-		cmd.Dir, cmd.Stdin = scratch, bytes.NewReader(probes(wants, refused))
-		output, err := cmd.CombinedOutput()
+		output, err := compile(append(preamble(wants), probes(wants.Names, refused)...), "-c", "-o", object)
 		if err == nil {
 			values, err := readProbes(object, wants.Names)
 			return values, refused, err
@@ -81,9 +95,12 @@ func findCompiler() (string, error) {
 	return "", errors.New("no C compiler; install the package gcc")
 }
 
-// probes writes the C file, with a variable for each constant. The second element keeps an
-// address, which only the linker could fill in, from passing as a constant.
-func probes(wants *syzlang.Wants, skip map[string]string) []byte {
+func endsIdentifier(r rune) bool {
+	return r != '_' && r != '$' && !unicode.IsLetter(r) && !unicode.IsDigit(r)
+}
+
+// preamble writes a description's includes and defines as C.
+func preamble(wants *syzlang.Wants) []byte {
 	c := []byte("#include <asm/unistd.h>\n")
 	for _, header := range wants.Includes {
 		c = fmt.Appendf(c, "#include <%s>\n", header)
@@ -91,8 +108,14 @@ func probes(wants *syzlang.Wants, skip map[string]string) []byte {
 	for _, d := range wants.Defines {
 		c = fmt.Appendf(c, "#ifndef %s\n#define %[1]s %s\n\n#endif\n", d.Name, d.Expr)
 	}
-	c = fmt.Appendf(c, "#line 1 %q\n", probeFile)
-	for i, name := range wants.Names {
+	return c
+}
+
+// probes writes a variable for each constant. The second element keeps an address, which only the
+// linker could fill in, from passing as a constant.
+func probes(names []string, skip map[string]string) []byte {
+	c := fmt.Appendf(nil, "#line 1 %q\n", probeFile)
+	for i, name := range names {
 		if _, skipped := skip[name]; !skipped {
 			c = fmt.Appendf(c, "const unsigned long long %s%d[] = {(unsigned long long)(%s), (unsigned long long)(%[3]s) %% 3};",
 				probeSymbol, i, name)
