@@ -48,7 +48,7 @@ func newRoot(out *output) *cobra.Command {
 	root.AddCommand(
 		newKernelCommand(out),
 		newDescribeCommand(out),
-	// commands
+		newRun(out),
 	)
 	return root
 }

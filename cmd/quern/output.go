@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sync"
 
 	"golang.org/x/term"
 )
@@ -14,6 +15,10 @@ type output struct {
 	stdout, stderr io.Writer
 	json           bool
 	printed        bool
+
+	mu sync.Mutex
+	// status is the live line that stands below everything else on a terminal.
+	status string
 }
 
 // result is what a command ends with. With --json it is marshalled instead.
@@ -34,7 +39,35 @@ func (o *output) print(r result) error {
 }
 
 // note prints a line of progress.
-func (o *output) note(line string) { fmt.Fprintln(o.stderr, line) }
+func (o *output) note(line string) { fmt.Fprintln(o, line) }
+
+// Moves to the start of the line and erases it.
+const eraseLine = "\r\x1b[K"
+
+// Write prints whole lines of progress, above the status line.
+func (o *output) Write(lines []byte) (int, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.status == "" {
+		return o.stderr.Write(lines)
+	}
+	_, err := fmt.Fprintf(o.stderr, "%s%s%s", eraseLine, lines, o.status)
+	return len(lines), err
+}
+
+// showStatus replaces the status line of a terminal. An empty one removes it.
+func (o *output) showStatus(line string) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if f, ok := o.stderr.(*os.File); ok {
+		// A line that wraps cannot be erased.
+		if width, _, err := term.GetSize(int(f.Fd())); err == nil && width > 1 {
+			line = line[:min(len(line), width-1)]
+		}
+	}
+	o.status = line
+	fmt.Fprint(o.stderr, eraseLine, line)
+}
 
 // onTerminal reports whether progress can be redrawn in place.
 func (o *output) onTerminal() bool {

@@ -1,0 +1,130 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/quern-fuzz/quern/internal/config"
+	"github.com/quern-fuzz/quern/internal/finding"
+	"github.com/quern-fuzz/quern/internal/vm"
+)
+
+const defaultWorkdir = "workdir"
+
+// settings are a command's flags over its configuration file.
+type settings struct {
+	config.Config
+	file  string
+	debug bool
+	// For each flag, what puts its value over the file's.
+	overrides map[string]func(*config.Config)
+}
+
+// newSettings gives cmd its --config flag, and reads the file before cmd runs.
+func newSettings(cmd *cobra.Command) *settings {
+	s := &settings{overrides: map[string]func(*config.Config){}}
+	cmd.Flags().StringVar(&s.file, "config", "", "read settings from `FILE` (default "+config.DefaultFile+", if it exists)")
+	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error { return s.load(cmd) }
+	return s
+}
+
+func (s *settings) load(cmd *cobra.Command) error {
+	if s.file == "" {
+		if _, err := os.Stat(config.DefaultFile); errors.Is(err, fs.ErrNotExist) {
+			return nil
+		}
+		s.file = config.DefaultFile
+	}
+	merged, err := config.Load(s.file)
+	if err != nil {
+		return err
+	}
+	for name, override := range s.overrides {
+		if cmd.Flags().Changed(name) {
+			override(&merged)
+		}
+	}
+	s.Config = merged
+	return nil
+}
+
+// setting defines a flag that overrides one field of the file.
+func setting[T any](s *settings, define func(*T, string, T, string), name, usage string, field func(*config.Config) *T) {
+	var unset T
+	define(field(&s.Config), name, unset, usage)
+	s.overrides[name] = func(c *config.Config) { *field(c) = *field(&s.Config) }
+}
+
+func (s *settings) addWorkdir(cmd *cobra.Command) {
+	setting(s, cmd.Flags().StringVar, "workdir", "the `DIR` of the corpus and findings (default "+defaultWorkdir+")",
+		func(c *config.Config) *string { return &c.Workdir })
+}
+
+func (s *settings) workdir() string {
+	if s.Workdir == "" {
+		return defaultWorkdir
+	}
+	return s.Workdir
+}
+
+func (s *settings) addDescriptions(cmd *cobra.Command) {
+	setting(s, cmd.Flags().StringArrayVar, "descriptions", "use the descriptions in `DIR`; may be repeated (default: the built-in ones)",
+		func(c *config.Config) *[]string { return &c.Descriptions })
+}
+
+func (s *settings) addKernel(cmd *cobra.Command) {
+	setting(s, cmd.Flags().StringVar, "kernel", "the `DIR` of a built kernel or a source tree (default: the current tree, else the distribution's source)",
+		func(c *config.Config) *string { return &c.Kernel })
+	setting(s, cmd.Flags().StringVar, "accel", "`auto`, kvm or tcg, which is emulation (default auto)",
+		func(c *config.Config) *string { return &c.VM.Accel })
+	cmd.Flags().BoolVar(&s.debug, "debug", false, "show the QEMU command and the console")
+}
+
+func (s *settings) addVMs(cmd *cobra.Command) {
+	setting(s, cmd.Flags().Uint16Var, "vms", "run `N` VMs (default: as many as cores and memory allow)",
+		func(c *config.Config) *uint16 { return &c.VMs })
+}
+
+// vmConfig finds the kernel, building it if need be.
+func (s *settings) vmConfig(ctx context.Context, out *output) (vm.Config, error) {
+	cfg := vm.Config{
+		Count:          int(s.VMs),
+		CPUs:           int(s.VM.CPUs),
+		MemoryMB:       int(s.VM.MemoryMB),
+		Accel:          vm.Accel(s.VM.Accel),
+		QEMU:           s.VM.QEMU,
+		Cmdline:        s.VM.Cmdline,
+		RebootAfter:    int(s.VM.RebootAfter),
+		ProgramTimeout: s.VM.ProgramTimeout.Duration,
+		Silence:        s.VM.SilenceTimeout.Duration,
+		IsReport:       finding.IsReport,
+		Note:           out.note,
+	}
+	if s.debug {
+		cfg.Debug = out
+	}
+	// A wrong setting or a missing QEMU should not wait for a kernel's build.
+	if err := cfg.Complete(); err != nil {
+		return cfg, err
+	}
+	var err error
+	cfg.Kernel, err = resolveKernel(ctx, out, s.Kernel)
+	return cfg, err
+}
+
+func (s *settings) addFailOnFinding(cmd *cobra.Command) {
+	setting(s, cmd.Flags().BoolVar, "fail-on-finding", "exit with status 1 if there is a finding",
+		func(c *config.Config) *bool { return &c.FailOnFinding })
+}
+
+// printFindings prints a result that has some number of findings.
+func (s *settings) printFindings(out *output, r result, findings int) error {
+	if err := out.print(r); err != nil || findings == 0 || !s.FailOnFinding {
+		return err
+	}
+	return errCheckFailed
+}

@@ -1,0 +1,334 @@
+#include "caller.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/capability.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include "channel.h"
+#include "guard.h"
+#include "memory.h"
+#include "syscalls.h"
+
+// A lane starts on a buffer that is half empty, and leaves it when a quarter remains.
+#define ROOM_TO_START (TRACE_WORDS / 2)
+#define ROOM_TO_GO_ON (TRACE_WORDS / 4)
+// How long a call waits for the other sequences.
+#define SCHEDULE_WAIT_MICROS 100000
+// The latest that a call is preempted by the next one: about as long as a heavy call is emulated.
+#define COLLIDE_MICROS 400
+
+// These would let a program reach init, the console, the clock or the hardware.
+#define CAP(name) (1ull << CAP_##name)
+#define WITHHELD \
+	(CAP(SYS_PTRACE) | CAP(SYS_BOOT) | CAP(SYSLOG) | CAP(SYS_RAWIO) | CAP(SYS_TIME) | CAP(SYS_NICE) | CAP(SYS_MODULE))
+
+struct run run;
+struct caller callers[CALLERS];
+
+// What a thread has set for itself; a job that wants the same costs nothing.
+struct settings {
+	int collect;
+	uint32_t cpu;
+	struct credentials credentials;
+};
+
+// The C library would change every thread's ids, so these are raw calls. The saved uid stays
+// root, which lets the thread come back.
+static void take_credentials(const struct credentials *want, const struct credentials *have)
+{
+	struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+	struct __user_cap_data_struct caps[2];
+	if (want->uid != have->uid || want->gid != have->gid) {
+		must(syscall(SYS_setresuid, 0, 0, 0), "become root");
+		must(syscall(SYS_capget, &header, caps), "capget");
+		caps[0].effective = caps[0].permitted;
+		must(syscall(SYS_capset, &header, caps), "capset");
+		must(syscall(SYS_setresgid, want->gid, want->gid, 0), "set the gid");
+		must(syscall(SYS_setresuid, want->uid, want->uid, 0), "set the uid");
+		prctl(PR_SET_DUMPABLE, 1);
+	}
+	must(syscall(SYS_capget, &header, caps), "capget");
+	for (int i = 0; i < 2; i++) {
+		caps[i].permitted &= ~(WITHHELD >> 32 * i);
+		caps[i].effective = caps[i].permitted & want->capabilities >> 32 * i;
+	}
+	must(syscall(SYS_capset, &header, caps), "capset");
+}
+
+static void adopt_settings(struct caller *self, struct settings *have)
+{
+	struct job *job = run.job;
+	bool first = have->collect < 0;
+	if (run.cpus > 1 && (first || have->cpu != self->cpu))
+		pin_to(have->cpu = self->cpu);
+	if (first || memcmp(&have->credentials, &job->credentials, sizeof(job->credentials))) {
+		take_credentials(&job->credentials, &have->credentials);
+		have->credentials = job->credentials;
+	}
+	if (have->collect != (int)job->collect) {
+		if (!first)
+			trace_disable(self->index);
+		trace_enable(self->index, have->collect = job->collect);
+	}
+}
+
+static bool open_own_file(struct caller *caller, const char *name, int flags, int to)
+{
+	char path[64];
+	snprintf(path, sizeof(path), "self/task/%d/%s", caller->tid, name);
+	return reserve_fd(openat(FD_PROC, path, flags), to);
+}
+
+static bool arm_fault(struct caller *self, unsigned nth)
+{
+	if (!self->has_fail_fd)
+		self->has_fail_fd = open_own_file(self, "fail-nth", O_RDWR, FD_FAIL_NTH + self->index);
+	char text[16];
+	return self->has_fail_fd && write(FD_FAIL_NTH + self->index, text, sprintf(text, "%u", nth)) > 0;
+}
+
+// The count reaches zero when the fault is injected. Reading and clearing it copy from user memory,
+// which counts too, so a read that fails means that the call fell just short.
+static bool disarm_fault(struct caller *self)
+{
+	int fd = FD_FAIL_NTH + self->index;
+	char left[16];
+	bool injected = pread(fd, left, sizeof(left), 0) > 0 && left[0] == '0';
+	if (!injected && write(fd, "0", 1) < 0 && errno != EFAULT)
+		SET_BITS(run.dirt, DIRT_PROCESS);
+	return injected;
+}
+
+static inline long raw_syscall(uint64_t number, const uint64_t args[6])
+{
+	register uint64_t r10 __asm__("r10") = args[3], r8 __asm__("r8") = args[4], r9 __asm__("r9") = args[5];
+	long value;
+	__asm__ volatile("syscall"
+			 : "=a"(value)
+			 : "a"(number), "D"(args[0]), "S"(args[1]), "d"(args[2]), "r"(r10), "r"(r8), "r"(r9)
+			 : "rcx", "r11", "memory");
+	return value;
+}
+
+static bool is_error(long value)
+{
+	return value < 0 && value >= -4095;
+}
+
+static long invoke(const struct call *call, const uint64_t args[6])
+{
+	long value = raw_syscall(call->number, args);
+	if (value == 0 && forks(call->number))
+		_exit(0);
+	return value;
+}
+
+static void note_dirt(const struct call *call, const uint64_t args[6], long value)
+{
+	uint32_t dirt = dirt_of(call->number, args, is_error(value) ? -1 : value & INT64_MAX);
+	if (dirt)
+		SET_BITS(run.dirt, dirt);
+}
+
+// Returns false if the lane went on without this thread.
+static bool make_call(struct caller *self, uint32_t index)
+{
+	const struct call *call = &calls_of(run.job)[index];
+	struct result *result = &results_of(run.job)[index];
+	uint64_t args[6];
+	copy_in(run.job, call, args);
+	if (is_refused(call->number, args)) {
+		result->error = EPERM;
+		SET_BITS(result->flags, CALL_STARTED | CALL_RETURNED | CALL_REFUSED);
+		return true;
+	}
+
+	bool armed = call->fail_nth && arm_fault(self, call->fail_nth);
+	result->caller = self->index;
+	result->begin = result->end = trace_position(self->index);
+	SET_BITS(result->flags, CALL_STARTED);
+	STORE(self->ticket, index + 1);
+	long value = invoke(call, args);
+	trace_close(result);
+	if (armed && disarm_fault(self))
+		SET_BITS(result->flags, CALL_FAULTED);
+	note_dirt(call, args, value);
+	result->value = value;
+	if (is_error(value))
+		result->error = -value;
+	else
+		copy_out(run.job, call, value);
+	for (unsigned i = 0; i < call->rerun && !LOAD(run.ending); i++)
+		note_dirt(call, args, invoke(call, args));
+	bool kept = SWAP_IF(self->ticket, index + 1, 0);
+	SET_BITS(result->flags, CALL_RETURNED);
+	return kept;
+}
+
+static void *caller_main(void *arg);
+
+static void hand_over(struct caller *caller)
+{
+	trace_hold(caller->index);
+	STORE(caller->started, 1);
+	if (caller->tid) {
+		wake(&caller->started);
+		return;
+	}
+	// A stack of our own saves the C library mapping and protecting one.
+	static _Alignas(PAGE) char stacks[CALLERS][64 << 10];
+	pthread_attr_t attr;
+	pthread_attr_init(&attr);
+	pthread_attr_setstack(&attr, stacks[caller->index], sizeof(stacks[0]));
+	pthread_attr_setinheritsched(&attr, PTHREAD_EXPLICIT_SCHED);
+	pthread_attr_setschedpolicy(&attr, SCHED_FIFO);
+	pthread_attr_setschedparam(&attr, &(struct sched_param){.sched_priority = PRIORITY_CALLER});
+	pthread_t thread;
+	if ((errno = pthread_create(&thread, &attr, caller_main, caller)))
+		fail("start a thread");
+}
+
+// Starts a call in another thread, on another CPU if there is one. On a single CPU the two
+// collide by preemption: this thread sleeps a random while, and wakes in the middle of the call.
+static bool start_async(struct caller *self, uint32_t index)
+{
+	struct caller *other = take_caller();
+	if (!other)
+		return false;
+	other->lane = NULL;
+	other->call = index;
+	other->cpu = (self->cpu + 1) % run.cpus;
+	ADD(run.loose, 1);
+	struct result *result = &results_of(run.job)[index];
+	set_priority(PRIORITY_COLLIDER);
+	hand_over(other);
+	uint64_t deadline = now_micros() + SCHEDULE_WAIT_MICROS;
+	uint32_t random = (run.job->seed + index) * 0x9e3779b1u >> 16;
+	// Squared, because most calls are short.
+	uint32_t delay = 1 + (uint64_t)random * random * COLLIDE_MICROS / (1ull << 32);
+	do {
+		if (run.cpus == 1 || !other->tid)
+			nap(delay);
+		delay += 20;
+	} while (!(LOAD(result->flags) & CALL_STARTED) && now_micros() < deadline);
+	set_priority(PRIORITY_CALLER);
+	return true;
+}
+
+static void await_turn(uint32_t earlier)
+{
+	uint64_t deadline = now_micros() + SCHEDULE_WAIT_MICROS;
+	while (!(LOAD(results_of(run.job)[earlier].flags) & (CALL_RETURNED | CALL_BLOCKED)) && now_micros() < deadline)
+		nap(50);
+}
+
+static void await_other_lanes(struct lane *lane)
+{
+	lane->waits_for_others = false;
+	ADD(run.arrived, 1);
+	uint64_t deadline = now_micros() + SCHEDULE_WAIT_MICROS;
+	while (LOAD(run.arrived) < run.job->sequences && now_micros() < deadline)
+		;
+}
+
+// Returns false if the lane went on without this thread.
+static bool drive(struct caller *self, struct lane *lane)
+{
+	if (lane->waits_for_others)
+		await_other_lanes(lane);
+	bool collided = false;
+	while (lane->next < lane->end) {
+		uint32_t index = lane->next++;
+		const struct call *call = &calls_of(run.job)[index];
+		if (call->after != NONE)
+			await_turn(call->after);
+		if (call->async && start_async(self, index)) {
+			collided = true;
+			continue;
+		}
+		// Calls that the last one unblocked finish first, so that their results can be used.
+		if (LOAD(run.loose) && !collided)
+			sched_yield();
+		collided = false;
+		if (!make_call(self, index))
+			return false;
+		if (trace_position(self->index) > TRACE_WORDS - ROOM_TO_GO_ON)
+			break;
+	}
+	return true;
+}
+
+static void *caller_main(void *arg)
+{
+	struct caller *self = arg;
+	STORE(self->tid, syscall(SYS_gettid));
+	// A thread inherits its ids, so it cannot assume any.
+	struct settings settings = {.collect = -1, .credentials = {.uid = getuid(), .gid = getgid()}};
+	for (;;) {
+		while (!LOAD(self->started))
+			wait_on(&self->started, 0, 0);
+		adopt_settings(self, &settings);
+		struct lane *lane = self->lane;
+		bool driving = lane ? drive(self, lane) : (make_call(self, self->call), false);
+		STORE(self->started, 0);
+		if (!driving)
+			ADD(run.loose, -1);
+		STORE(self->busy, 0);
+		if (driving)
+			STORE(lane->driver, NULL);
+		ADD(run.events, 1);
+		if (LOAD(run.naps))
+			wake(&run.events);
+	}
+	return NULL;
+}
+
+struct caller *take_caller(void)
+{
+	// Threads that exist come first: a new one costs as much as a program.
+	for (int existing = 1; existing >= 0; existing--) {
+		for (unsigned i = 0; i < CALLERS; i++) {
+			struct caller *caller = &callers[i];
+			if (!!LOAD(caller->tid) != existing || !SWAP_IF(caller->busy, 0, 1))
+				continue;
+			caller->index = i;
+			if (trace_reclaim(i) >= ROOM_TO_START)
+				return caller;
+			STORE(caller->busy, 0);
+		}
+	}
+	return NULL;
+}
+
+void start_driver(struct caller *caller, struct lane *lane)
+{
+	caller->lane = lane;
+	caller->cpu = lane->cpu;
+	STORE(lane->driver, caller);
+	hand_over(caller);
+}
+
+char state_of(struct caller *caller)
+{
+	int fd = FD_STAT + caller->index;
+	if (!caller->has_stat_fd)
+		caller->has_stat_fd = open_own_file(caller, "stat", O_RDONLY, fd);
+	// "tid (name) S ...", where a program may have put anything in the name.
+	char line[48];
+	ssize_t size = pread(fd, line, sizeof(line), 0);
+	const char *name_end = size > 2 ? memrchr(line, ')', size - 2) : NULL;
+	return name_end ? name_end[2] : '?';
+}
+
+void await_callers(uint32_t seen, uint32_t micros)
+{
+	ADD(run.naps, 1);
+	wait_on(&run.events, seen, micros);
+	ADD(run.naps, -1);
+}

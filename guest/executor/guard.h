@@ -1,0 +1,26 @@
+// Judges calls by number and arguments alone, so that it holds for anyone's descriptions: which
+// would only hurt the fuzzer, and what the others leave behind.
+#pragma once
+
+#include "base.h"
+
+// What must be put back after a job.
+enum dirt {
+	DIRT_PROCESS = 1, // the worker itself may have changed, and is retired
+	DIRT_NETWORK = 2,
+	DIRT_IPC = 4,
+	DIRT_ATTRIBUTES = 8,
+	DIRT_CWD = 16,
+	DIRT_STDIO = 32,
+	DIRT_SIGNALS = 64,
+	DIRT_AIO = 128,
+};
+
+bool is_refused(uint32_t number, const uint64_t args[6]);
+// Whether the call needs a mount namespace of its own.
+bool changes_mounts(uint32_t number);
+// Whether the call may return twice.
+bool forks(uint32_t number);
+// Returns the dirt of a call that returned value, which is negative for an error.
+uint32_t dirt_of(uint32_t number, const uint64_t args[6], long value);
+void destroy_aio_contexts(void);

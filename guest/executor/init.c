@@ -1,0 +1,136 @@
+// The executor is the guest's init. It owns the channel for the whole boot, and keeps one worker
+// alive.
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "channel.h"
+#include "guard.h"
+#include "worker.h"
+#include "world.h"
+
+// Time is counted in wake-ups, not by the clock, so that a pause of the whole VM is no timeout.
+#define TICK_MS 100
+#define MAX_STILLBORN 5
+
+// Nothing is changed before the first two tests have passed.
+static bool in_our_vm(void)
+{
+	struct statfs root;
+	if (getpid() != 1 || statfs("/", &root) < 0 || (root.f_type != RAMFS_MAGIC && root.f_type != TMPFS_MAGIC))
+		return false;
+	mkdir("/proc", 0755);
+	mount("proc", "/proc", "proc", 0, NULL);
+	char cmdline[4096] = "";
+	int fd = open("/proc/cmdline", O_RDONLY);
+	bool ours = read(fd, cmdline, sizeof(cmdline) - 1) > 0 && strstr(cmdline, "quern.guest=1");
+	close(fd);
+	return ours;
+}
+
+static bool job_is_running(void)
+{
+	return LOAD(control->started) != LOAD(control->finished);
+}
+
+// Waits until the worker and whatever it forked are gone. Returns whether it ran out of time.
+// One that will not die keeps us here, for the kernel's hang detectors and the host to see.
+static bool outlive(pid_t worker)
+{
+	sigset_t child;
+	sigemptyset(&child);
+	sigaddset(&child, SIGCHLD);
+	const struct timespec tick = {.tv_nsec = TICK_MS * 1000000L};
+	uint32_t watched = LOAD(control->started), elapsed_ms = 0;
+	bool timed_out = false;
+	for (;;) {
+		bool ticked = sigtimedwait(&child, NULL, &tick) < 0;
+		pid_t dead = 0;
+		while (!ticked && (dead = waitpid(-1, NULL, WNOHANG | __WALL)) > 0)
+			if (dead == worker)
+				worker = 0;
+		if (dead < 0) {
+			STORE(control->killing, 0);
+			return timed_out;
+		}
+		uint32_t started = LOAD(control->started);
+		// A worker that was stopped between jobs takes no more.
+		bool waited_for = LOAD(control->submitted) != LOAD(control->finished);
+		elapsed_ms = started == watched && waited_for ? elapsed_ms + ticked * TICK_MS : 0;
+		watched = started;
+		timed_out |= waited_for && elapsed_ms > job_numbered(LOAD(control->finished))->timeout_ms;
+		if (timed_out || !worker) {
+			STORE(control->killing, 1);
+			kill(-1, SIGKILL);
+		}
+	}
+}
+
+static void finish_job(enum ending ending)
+{
+	struct job *job = job_numbered(control->finished);
+	for (unsigned i = 0; i < job->calls; i++) {
+		struct result *result = &results_of(job)[i];
+		if ((result->flags & (CALL_STARTED | CALL_RETURNED)) == CALL_STARTED)
+			trace_close(result);
+	}
+	if (ending == ENDED_TIMEOUT)
+		job->micros = job->timeout_ms * 1000;
+	if (job->ending == ENDED_CLEAN)
+		job->ending = ending;
+	ADD(control->finished, 1);
+}
+
+static void clean_up_after(const struct bequest *bequest)
+{
+	// The worker may have mounted a new directory.
+	enter_workdir();
+	if (bequest->orderly && !job_is_running())
+		return;
+	sweep_workdir(true);
+	sweep_ipc();
+	if (!bequest->orderly || bequest->dirt & DIRT_NETWORK)
+		renew_network();
+}
+
+int main(void)
+{
+	if (!in_our_vm()) {
+		fputs("The Quern executor runs only as the init of one of Quern's VMs.\n", stderr);
+		return 1;
+	}
+	bool faults = build_world();
+	prepare_workers();
+	set_priority(PRIORITY_INIT);
+	struct bequest *bequest = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	if (bequest == MAP_FAILED)
+		fail("map shared memory");
+	complaint = bequest->complaint;
+	open_channel(faults ? FEATURE_FAULTS : 0);
+
+	for (int stillborn = 0; stillborn < MAX_STILLBORN;) {
+		*bequest = (struct bequest){0};
+		uint32_t started = LOAD(control->started);
+		pid_t worker = must(fork(), "fork a worker");
+		if (!worker)
+			work(bequest);
+		bool timed_out = outlive(worker);
+		if (complaint[0])
+			say("a worker failed: %.*s", COMPLAINT_SIZE, complaint);
+		stillborn = LOAD(control->started) == started ? stillborn + 1 : 0;
+		clean_up_after(bequest);
+		if (job_is_running())
+			finish_job(timed_out ? ENDED_TIMEOUT : ENDED_DIED);
+	}
+	errno = ECHILD;
+	fail("workers keep dying before their first job");
+}

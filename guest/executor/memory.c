@@ -1,0 +1,210 @@
+#include "memory.h"
+
+#include <setjmp.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "channel.h"
+
+#define DATA_END (DATA_BASE + DATA_SIZE)
+// Larger pieces are cheaper to drop than to zero.
+#define ZERO_LIMIT (64u << 10)
+
+static uint64_t vars[MAX_VARS];
+static bool var_set[MAX_VARS];
+
+static struct {
+	uint64_t start, end;
+} remapped[128];
+static uint32_t remapped_count;
+
+static __thread sigjmp_buf *on_fault;
+
+static bool map_fresh(uint64_t start, uint64_t end)
+{
+	return mmap((void *)start, end - start, PROT_READ | PROT_WRITE | PROT_EXEC,
+		    MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED;
+}
+
+void map_data_area(void)
+{
+	if (!map_fresh(DATA_BASE, DATA_END))
+		fail("map the data area");
+}
+
+static void handle_fault(int signal)
+{
+	if (on_fault)
+		siglongjmp(*on_fault, 1);
+	_exit(128 + signal);
+}
+
+void catch_faults(void)
+{
+	struct sigaction action = {.sa_handler = handle_fault, .sa_flags = SA_NODEFER};
+	sigaction(SIGSEGV, &action, NULL);
+	sigaction(SIGBUS, &action, NULL);
+}
+
+// Under emulation the string instructions of memcpy and memset take a step for every byte.
+// A null source gives zeros.
+static void copy_words(volatile char *to, const char *from, size_t size)
+{
+	typedef uint64_t word __attribute__((aligned(1), may_alias));
+	size_t at = 0;
+	for (; at + 8 <= size; at += 8)
+		*(volatile word *)(to + at) = from ? *(const word *)(from + at) : 0;
+	for (; at < size; at++)
+		to[at] = from ? from[at] : 0;
+}
+
+bool copy_guarded(void *to, const void *from, size_t size)
+{
+	sigjmp_buf escape;
+	if (sigsetjmp(escape, 0)) {
+		on_fault = NULL;
+		return false;
+	}
+	on_fault = &escape;
+	__atomic_signal_fence(__ATOMIC_SEQ_CST);
+	copy_words(to, from, size);
+	__atomic_signal_fence(__ATOMIC_SEQ_CST);
+	on_fault = NULL;
+	return true;
+}
+
+void forget_vars(unsigned count)
+{
+	memset(var_set, 0, count);
+}
+
+static void set_var(unsigned var, uint64_t value)
+{
+	vars[var] = value;
+	STORE(var_set[var], true);
+}
+
+static struct op *first_op(struct job *job, const struct call *call)
+{
+	return (struct op *)((char *)job + call->ops_at);
+}
+
+static struct op *next_op(struct op *op)
+{
+	size_t extra = 0;
+	if (op->kind == OP_WRITE || op->kind == OP_CAPTURE)
+		extra = (op->len + 7) & ~7u;
+	else if (op->kind == OP_VAR_TO_MEM || op->kind == OP_VAR_TO_ARG)
+		extra = sizeof(struct adjust);
+	return (struct op *)((char *)(op + 1) + extra);
+}
+
+static void *address_of(const struct op *op)
+{
+	return (void *)(DATA_BASE + op->addr);
+}
+
+static uint64_t in_byte_order(const struct op *op, uint64_t value)
+{
+	return op->format == FORMAT_BIG ? __builtin_bswap64(value) >> (64 - 8 * op->len) : value;
+}
+
+static uint64_t adjusted_var(const struct op *op)
+{
+	const struct adjust *adjust = (const struct adjust *)(op + 1);
+	uint64_t value = adjust->div ? vars[op->var] / adjust->div : vars[op->var];
+	return in_byte_order(op, value + adjust->add);
+}
+
+static void write_var(const struct op *op)
+{
+	unsigned long long value = adjusted_var(op);
+	char text[24];
+	const void *bytes = text;
+	if (op->format == FORMAT_DECIMAL)
+		snprintf(text, sizeof(text), "%020llu", value);
+	else if (op->format == FORMAT_HEX)
+		snprintf(text, sizeof(text), "0x%016llx", value);
+	else if (op->format == FORMAT_OCTAL)
+		snprintf(text, sizeof(text), "%023llo", value);
+	else
+		bytes = &value;
+	copy_guarded(address_of(op), bytes, op->len);
+}
+
+void copy_in(struct job *job, const struct call *call, uint64_t args[6])
+{
+	for (int i = 0; i < 6; i++)
+		args[i] = call->args[i];
+	struct op *op = first_op(job, call);
+	for (uint32_t i = 0; i < call->ops_before; i++, op = next_op(op)) {
+		if (op->kind == OP_WRITE)
+			copy_guarded(address_of(op), op + 1, op->len);
+		else if (op->kind == OP_VAR_TO_MEM && LOAD(var_set[op->var]))
+			write_var(op);
+		else if (op->kind == OP_VAR_TO_ARG && LOAD(var_set[op->var]))
+			args[op->addr] = adjusted_var(op);
+	}
+}
+
+void copy_out(struct job *job, const struct call *call, uint64_t value)
+{
+	if (call->ret_var != NONE)
+		set_var(call->ret_var, value);
+	if (!call->ops_after)
+		return;
+	struct op *op = first_op(job, call);
+	for (uint32_t i = 0; i < call->ops_before + call->ops_after; i++, op = next_op(op)) {
+		uint64_t word = 0;
+		if (op->kind == OP_MEM_TO_VAR && copy_guarded(&word, address_of(op), op->len))
+			set_var(op->var, in_byte_order(op, word));
+		else if (op->kind == OP_CAPTURE)
+			copy_guarded(op + 1, address_of(op), op->len);
+	}
+}
+
+bool note_remapped(uint64_t start, uint64_t size)
+{
+	uint32_t i = ADD(remapped_count, 1) - 1;
+	if (i >= COUNT(remapped))
+		return false;
+	remapped[i].start = start & ~(PAGE - 1ull);
+	remapped[i].end = (start + size + PAGE - 1) & ~(PAGE - 1ull);
+	return true;
+}
+
+static bool restore_mapping(uint64_t start, uint64_t end)
+{
+	if (start < DATA_BASE || end > DATA_END)
+		munmap((void *)start, end - start);
+	start = start < DATA_BASE ? DATA_BASE : start;
+	end = end > DATA_END ? DATA_END : end;
+	return start >= end || map_fresh(start, end);
+}
+
+static bool zero(const struct op *op)
+{
+	uint64_t start = DATA_BASE + op->addr;
+	if (op->len > ZERO_LIMIT)
+		return restore_mapping(start & ~(PAGE - 1ull), (start + op->len + PAGE - 1) & ~(PAGE - 1ull));
+	return copy_guarded((void *)start, NULL, op->len);
+}
+
+bool restore_memory(struct job *job)
+{
+	bool good = true;
+	for (uint32_t i = 0; i < remapped_count && i < COUNT(remapped); i++)
+		good &= restore_mapping(remapped[i].start, remapped[i].end);
+	remapped_count = 0;
+	for (unsigned i = 0; i < job->calls; i++) {
+		const struct call *call = &calls_of(job)[i];
+		struct op *op = first_op(job, call);
+		for (uint32_t n = 0; n < call->ops_before; n++, op = next_op(op))
+			if (op->kind == OP_WRITE || op->kind == OP_RESERVE)
+				good &= zero(op);
+	}
+	return good;
+}

@@ -1,0 +1,21 @@
+// The data area: filling it for a call, reading results from it, and putting it back.
+#pragma once
+
+#include "base.h"
+
+void map_data_area(void);
+// A program may have unmapped or protected any page, so every access can fault.
+void catch_faults(void);
+// Returns false if the copy faulted.
+bool copy_guarded(void *to, const void *from, size_t size);
+
+void forget_vars(unsigned count);
+// Carries out the ops before a call, and completes its arguments.
+void copy_in(struct job *job, const struct call *call, uint64_t args[6]);
+// Carries out the ops after a call that succeeded.
+void copy_out(struct job *job, const struct call *call, uint64_t value);
+
+// Notes addresses whose mapping a call may have changed. Returns false if there are too many.
+bool note_remapped(uint64_t start, uint64_t size);
+// Restores the noted mappings, and zeroes what the job wrote. Returns false if it cannot.
+bool restore_memory(struct job *job);

@@ -1,0 +1,155 @@
+#include "worker.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/mount.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "caller.h"
+#include "channel.h"
+#include "guard.h"
+#include "memory.h"
+#include "syscalls.h"
+#include "watcher.h"
+#include "world.h"
+
+#define IDLE_MIN_MICROS 100
+#define IDLE_MAX_MICROS 4000
+
+// These stay blocked, so that a program can send them to itself and read them from a signalfd.
+static const int held_signals[] = {SIGUSR1, SIGUSR2, 34, 35};
+
+static void on_interrupt(int signal)
+{
+	(void)signal;
+}
+
+// Ignoring a signal again discards it wherever it is pending.
+static void discard_held_signals(void)
+{
+	for (size_t i = 0; i < COUNT(held_signals); i++)
+		signal(held_signals[i], SIG_IGN);
+}
+
+static void set_limit(int resource, rlim_t limit)
+{
+	must(setrlimit(resource, &(struct rlimit){limit, limit}), "setrlimit");
+}
+
+void prepare_workers(void)
+{
+	for (int number = 1; number < NSIG; number++)
+		if (number != SIGCHLD)
+			signal(number, SIG_IGN);
+	// Without SA_RESTART, the call that it interrupts returns.
+	sigaction(SIGNAL_INTERRUPT, &(struct sigaction){.sa_handler = on_interrupt}, NULL);
+	catch_faults();
+	sigset_t held;
+	sigemptyset(&held);
+	sigaddset(&held, SIGCHLD); // init waits for it
+	for (size_t i = 0; i < COUNT(held_signals); i++)
+		sigaddset(&held, held_signals[i]);
+	sigprocmask(SIG_BLOCK, &held, NULL);
+
+	set_limit(RLIMIT_NOFILE, FD_LIMIT);
+	set_limit(RLIMIT_CORE, 0);
+	set_limit(RLIMIT_AS, 256 << 20);
+	set_limit(RLIMIT_FSIZE, 16 << 20);
+	set_limit(RLIMIT_STACK, 1 << 20);
+	set_limit(RLIMIT_RTPRIO, PRIORITY_COLLIDER);
+	for (int fd = 0; fd <= STDERR_FILENO; fd++)
+		must(dup2(FD_NULL, fd), "redirect to /dev/null");
+	map_data_area();
+
+	cpu_set_t cpus;
+	must(sched_getaffinity(0, sizeof(cpus), &cpus), "count the CPUs");
+	run.cpus = CPU_COUNT(&cpus);
+}
+
+static struct job *await_job(void)
+{
+	uint32_t number = LOAD(control->finished);
+	for (uint32_t idle = IDLE_MIN_MICROS; LOAD(control->submitted) == number;) {
+		nap(idle);
+		if (idle < IDLE_MAX_MICROS)
+			idle += idle / 8;
+	}
+	return job_numbered(number);
+}
+
+static bool needs_own_mounts(struct job *job)
+{
+	for (unsigned i = 0; i < job->calls; i++)
+		if (changes_mounts(calls_of(job)[i].number))
+			return true;
+	return false;
+}
+
+static void close_program_fds(void)
+{
+	if (syscall(SYS_close_range, STDERR_FILENO + 1, FD_RESERVED - 1, 0) < 0)
+		for (int fd = STDERR_FILENO + 1; fd < FD_RESERVED; fd++)
+			close(fd);
+}
+
+// Returns false if the worker cannot be trusted with another job.
+static bool undo(struct job *job, uint32_t dirt)
+{
+	if (dirt & (DIRT_PROCESS | DIRT_NETWORK))
+		return false;
+	if (dirt & DIRT_STDIO)
+		for (int fd = 0; fd <= STDERR_FILENO; fd++)
+			dup2(FD_NULL, fd);
+	close_program_fds();
+	if (dirt & DIRT_AIO)
+		destroy_aio_contexts();
+	if (!restore_memory(job))
+		return false;
+	if (dirt & DIRT_CWD) {
+		umask(0);
+		if (fchdir(FD_WORKDIR) < 0)
+			return false;
+	}
+	sweep_workdir(dirt & DIRT_ATTRIBUTES);
+	if (dirt & DIRT_IPC)
+		sweep_ipc();
+	if (dirt & DIRT_SIGNALS)
+		discard_held_signals();
+	return true;
+}
+
+void work(struct bequest *bequest)
+{
+	close_console();
+	// As a session's leader it can have a controlling terminal, which it loses with the pty.
+	setsid();
+	set_priority(0);
+	for (bool used = false;; used = true) {
+		struct job *job = await_job();
+		bool own_mounts = needs_own_mounts(job);
+		if (used && (own_mounts || job->flags & JOB_FRESH))
+			break;
+		if (own_mounts) {
+			must(unshare(CLONE_NEWNS), "unshare the mounts");
+			enter_workdir();
+		}
+
+		uint64_t start = now_micros();
+		ADD(control->started, 1);
+		run.dirt = own_mounts ? DIRT_PROCESS : 0;
+		forget_vars(job->vars);
+		job->ending = !run_calls(job) ? ENDED_STUCK : undo(job, run.dirt) ? ENDED_CLEAN : ENDED_RETIRED;
+		job->micros = now_micros() - start;
+		if (job->ending != ENDED_CLEAN) {
+			// Init finishes the job, so that a crash in this exit is still laid to it.
+			bequest->dirt = run.dirt;
+			break;
+		}
+		ADD(control->finished, 1);
+	}
+	bequest->orderly = true;
+	_exit(0);
+}

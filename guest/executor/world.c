@@ -1,0 +1,243 @@
+#include "world.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/random.h>
+#include <net/if.h>
+#include <sched.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/msg.h>
+#include <sys/sem.h>
+#include <sys/shm.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#define WORKDIR "/sandbox"
+#define MQUEUES "/mqueue"
+#define DEBUGFS "/sys/kernel/debug"
+#define GET_INODE_FLAGS _IOR('f', 1, long)
+#define MAX_DEPTH 16
+
+static struct stat pristine;
+
+static void mount_new(const char *type, const char *dir)
+{
+	mkdir(dir, 0755);
+	must(mount(type, dir, type, 0, NULL), type);
+}
+
+static void make_read_only(const char *path)
+{
+	if (mount(path, path, NULL, MS_BIND, NULL) == 0)
+		must(mount(NULL, path, NULL, MS_REMOUNT | MS_BIND | MS_RDONLY, NULL), path);
+}
+
+static bool set_up_faults(void)
+{
+	static const char *const kinds[] = {"failslab", "fail_page_alloc", "fail_futex", "fail_usercopy"};
+	bool any = false;
+	for (size_t i = 0; i < COUNT(kinds); i++) {
+		char path[64];
+		snprintf(path, sizeof(path), DEBUGFS "/%s", kinds[i]);
+		int dir = open(path, O_DIRECTORY);
+		if (dir < 0)
+			continue;
+		any |= write_at(dir, "verbose", "0");
+		// By default, most allocations are exempt.
+		write_at(dir, "ignore-gfp-wait", "N");
+		write_at(dir, "ignore-gfp-highmem", "N");
+		write_at(dir, "ignore-private", "N");
+		write_at(dir, "min-order", "0");
+		close(dir);
+		make_read_only(path);
+	}
+	return any;
+}
+
+static void set_sysctls(void)
+{
+	// A kernel may lack any of them.
+	static const char *const settings[][2] = {
+		{"kernel/sched_rt_runtime_us", "-1"},
+		{"kernel/hung_task_check_interval_secs", "5"},
+		// Stopping at the first report tells which program caused it. Warnings of the boot are past.
+		{"kernel/panic_on_warn", "1"},
+		{"kernel/panic_on_rcu_stall", "1"},
+		{"kernel/hung_task_panic", "1"},
+		{"kernel/softlockup_panic", "1"},
+		{"kernel/printk", "7 4 1 7"},
+		{"debug/exception-trace", "0"},
+		{"vm/oom_dump_tasks", "0"},
+		{"vm/oom_kill_allocating_task", "1"},
+	};
+	for (size_t i = 0; i < COUNT(settings); i++)
+		write_at(FD_SYSCTL, settings[i][0], settings[i][1]);
+}
+
+// A guest with no devices gathers no entropy, and getrandom would block for ever. Nothing in it is
+// secret, so the pool is simply declared full.
+static void seed_random(void)
+{
+	int fd = open("/dev/urandom", O_WRONLY), bits = 256;
+	ioctl(fd, RNDADDTOENTCNT, &bits);
+	close(fd);
+}
+
+// Programs run as root. What would let them forge or silence a report, or change the world for
+// later programs, is taken away.
+static void lock_down(void)
+{
+	static const char *const devices[] = {
+		"/dev/console", "/dev/kmsg", "/dev/ttyS0", "/dev/mem", "/dev/port", "/dev/snapshot",
+	};
+	for (size_t i = 0; i < COUNT(devices); i++)
+		unlink(devices[i]);
+	make_read_only("/proc/sysrq-trigger");
+	make_read_only("/proc/sys");
+	static const char *const mounts[] = {"/", "/dev", "/sys"};
+	for (size_t i = 0; i < COUNT(mounts); i++)
+		must(mount(NULL, mounts[i], NULL, MS_REMOUNT | MS_BIND | MS_RDONLY, NULL), mounts[i]);
+}
+
+bool build_world(void)
+{
+	umask(0);
+	mount_new("devtmpfs", "/dev");
+	open_console();
+	mount_new("sysfs", "/sys");
+	mount_new("debugfs", DEBUGFS);
+	// Terminals and message queues are optional.
+	mkdir("/dev/pts", 0755);
+	mount("devpts", "/dev/pts", "devpts", 0, "ptmxmode=0666");
+	mkdir(MQUEUES, 0755);
+	mount("mqueue", MQUEUES, "mqueue", 0, NULL);
+	mkdir(WORKDIR, 0755);
+
+	if (!reserve_fd(open("/proc", O_PATH), FD_PROC) || !reserve_fd(open("/proc/sys", O_PATH), FD_SYSCTL) ||
+	    !reserve_fd(open("/dev/null", O_RDWR), FD_NULL))
+		fail("open /proc and /dev/null");
+	seed_random();
+	set_sysctls();
+	bool faults = set_up_faults();
+	lock_down();
+	renew_workdir();
+	renew_network();
+	return faults;
+}
+
+void enter_workdir(void)
+{
+	if (!reserve_fd(open(WORKDIR, O_DIRECTORY), FD_WORKDIR))
+		fail("open " WORKDIR);
+	must(fchdir(FD_WORKDIR), "enter " WORKDIR);
+}
+
+void renew_workdir(void)
+{
+	umount2(WORKDIR, MNT_DETACH);
+	// Small, because filling it is the slowest thing that a program can do with files.
+	must(mount("tmpfs", WORKDIR, "tmpfs", 0, "size=4m,nr_inodes=1024,mode=0777"), "mount " WORKDIR);
+	enter_workdir();
+	must(fstat(FD_WORKDIR, &pristine), "stat " WORKDIR);
+}
+
+void renew_network(void)
+{
+	// Without namespaces, programs share the one network that there is.
+	unshare(CLONE_NEWNET);
+	int sock = socket(AF_INET, SOCK_DGRAM, 0);
+	if (sock < 0)
+		return;
+	struct ifreq loopback = {.ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK};
+	must(ioctl(sock, SIOCSIFFLAGS, &loopback), "bring lo up");
+	close(sock);
+	write_at(FD_SYSCTL, "net/ipv4/ping_group_range", "0 2147483647");
+	// A closed connection must not keep its port from the next program.
+	write_at(FD_SYSCTL, "net/ipv4/tcp_max_tw_buckets", "0");
+}
+
+static bool empty_directory(int dir, int depth)
+{
+	_Alignas(struct dirent64) char entries[1024];
+	long size;
+	while ((size = syscall(SYS_getdents64, dir, entries, sizeof(entries))) > 0) {
+		for (long at = 0; at < size;) {
+			struct dirent64 *entry = (struct dirent64 *)(entries + at);
+			at += entry->d_reclen;
+			if (!strcmp(entry->d_name, ".") || !strcmp(entry->d_name, ".."))
+				continue;
+			int flags = entry->d_type == DT_DIR ? AT_REMOVEDIR : 0;
+			if (unlinkat(dir, entry->d_name, flags) == 0)
+				continue;
+			if (errno != ENOTEMPTY || depth == MAX_DEPTH)
+				return false;
+			int inner = openat(dir, entry->d_name, O_DIRECTORY | O_NOFOLLOW);
+			bool emptied = inner >= 0 && empty_directory(inner, depth + 1);
+			close(inner);
+			if (!emptied || unlinkat(dir, entry->d_name, flags) < 0)
+				return false;
+		}
+		// A buffer with room for the longest name was the last.
+		if (size + sizeof(struct dirent64) <= sizeof(entries))
+			return true;
+	}
+	return size == 0;
+}
+
+static bool has_attributes(int fd)
+{
+	int flags = 0;
+	ioctl(fd, GET_INODE_FLAGS, &flags);
+	return flags || flistxattr(fd, NULL, 0) > 0;
+}
+
+void sweep_workdir(bool check_attributes)
+{
+	struct stat now;
+	bool good = syscall(SYS_fstat, FD_WORKDIR, &now) == 0 && now.st_mode == pristine.st_mode &&
+		    now.st_uid == pristine.st_uid && now.st_gid == pristine.st_gid &&
+		    !(check_attributes && has_attributes(FD_WORKDIR));
+	// The size of a tmpfs directory follows the number of its entries.
+	if (good && now.st_size != pristine.st_size)
+		good = lseek(FD_WORKDIR, 0, SEEK_SET) == 0 && empty_directory(FD_WORKDIR, 0);
+	if (!good)
+		renew_workdir();
+}
+
+// Asking for a table's summary gives its highest index; asking for an index gives the id.
+void sweep_ipc(void)
+{
+	union {
+		struct msqid_ds queue;
+		struct semid_ds set;
+		struct shmid_ds segment;
+		struct shm_info segments;
+		struct seminfo sets;
+		struct msginfo queues;
+	} info;
+	int last = msgctl(0, MSG_INFO, &info.queue), id;
+	for (int i = last, left = last < 0 ? 0 : info.queues.msgpool; left && i >= 0; i--)
+		if ((id = msgctl(i, MSG_STAT, &info.queue)) >= 0 && msgctl(id, IPC_RMID, NULL) == 0)
+			left--;
+	last = semctl(0, 0, SEM_INFO, &info);
+	for (int i = last, left = last < 0 ? 0 : info.sets.semusz; left && i >= 0; i--)
+		if ((id = semctl(i, 0, SEM_STAT, &info)) >= 0 && semctl(id, 0, IPC_RMID) == 0)
+			left--;
+	last = shmctl(0, SHM_INFO, &info.segment);
+	for (int i = last, left = last < 0 ? 0 : info.segments.used_ids; left && i >= 0; i--)
+		if ((id = shmctl(i, SHM_STAT, &info.segment)) >= 0 && shmctl(id, IPC_RMID, NULL) == 0)
+			left--;
+
+	int queues = open(MQUEUES, O_DIRECTORY);
+	if (queues >= 0) {
+		empty_directory(queues, 0);
+		close(queues);
+	}
+}

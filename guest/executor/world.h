@@ -1,0 +1,16 @@
+// The world that programs run in: its file systems and namespaces, and how to put it back.
+#pragma once
+
+#include "base.h"
+
+// Mounts and configures everything once after boot. Returns whether faults can be injected.
+bool build_world(void);
+
+// Each of these puts one part back as it was at boot.
+void renew_workdir(void);
+void renew_network(void);
+void sweep_ipc(void);
+// Empties the working directory. It is renewed if that fails or the directory itself was changed.
+void sweep_workdir(bool check_attributes);
+// Enters the working directory that is mounted now.
+void enter_workdir(void);

@@ -1,0 +1,119 @@
+// Package config reads quern.toml.
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/pelletier/go-toml/v2"
+
+	"github.com/quern-fuzz/quern/descriptions"
+	"github.com/quern-fuzz/quern/internal/userinput"
+)
+
+// DefaultFile is read from the current directory if no other is named.
+const DefaultFile = "quern.toml"
+
+const maxSize = 1 << 20
+
+// Config is every setting that a file can hold. A zero value asks for the default.
+type Config struct {
+	Kernel        string   `toml:"kernel"`
+	Workdir       string   `toml:"workdir"`
+	Descriptions  []string `toml:"descriptions"`
+	Duration      Duration `toml:"duration"`
+	Programs      uint64   `toml:"programs"`
+	VMs           uint16   `toml:"vms"`
+	Seed          uint64   `toml:"seed"`
+	FailOnFinding bool     `toml:"fail_on_finding"`
+	Calls         []string `toml:"calls"`
+	SkipCalls     []string `toml:"skip_calls"`
+	Disable       []string `toml:"disable"`
+	VM            VM       `toml:"vm"`
+}
+
+// VM is the table of that name.
+type VM struct {
+	Accel          string   `toml:"accel"`
+	CPUs           uint8    `toml:"cpus"`
+	MemoryMB       uint32   `toml:"memory_mb"`
+	QEMU           string   `toml:"qemu"`
+	Cmdline        string   `toml:"cmdline"`
+	RebootAfter    uint32   `toml:"reboot_after"`
+	ProgramTimeout Duration `toml:"program_timeout"`
+	SilenceTimeout Duration `toml:"silence_timeout"`
+}
+
+// Duration is a length of time, written as "90s" or "2h30m". It is a struct so that a bare number
+// is not taken for nanoseconds.
+type Duration struct{ time.Duration }
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (d *Duration) UnmarshalText(text []byte) error {
+	parsed, err := time.ParseDuration(string(text))
+	if err != nil || parsed < 0 {
+		return fmt.Errorf(`%q is not a length of time such as "90s", "10m" or "2h30m"`, text)
+	}
+	d.Duration = parsed
+	return nil
+}
+
+// Set implements a command-line flag.
+func (d *Duration) Set(text string) error { return d.UnmarshalText([]byte(text)) }
+
+// Type implements a command-line flag.
+func (*Duration) Type() string { return "duration" }
+
+// Load reads a file. Paths in it count from its own directory.
+func Load(path string) (Config, error) {
+	text, err := userinput.ReadText(path, maxSize)
+	if err != nil {
+		return Config{}, err
+	}
+	cfg, err := parse(path, text)
+	if err != nil {
+		return Config{}, userinput.Bad(err)
+	}
+	paths := []*string{&cfg.Kernel, &cfg.Workdir}
+	for i, dir := range cfg.Descriptions {
+		if dir != descriptions.Name {
+			paths = append(paths, &cfg.Descriptions[i])
+		}
+	}
+	if strings.Contains(cfg.VM.QEMU, "/") {
+		paths = append(paths, &cfg.VM.QEMU)
+	}
+	for _, p := range paths {
+		if *p != "" && !filepath.IsAbs(*p) {
+			if *p, err = filepath.Abs(filepath.Join(filepath.Dir(path), *p)); err != nil {
+				return Config{}, err
+			}
+		}
+	}
+	return cfg, nil
+}
+
+func parse(name string, text []byte) (Config, error) {
+	var cfg Config
+	err := toml.NewDecoder(bytes.NewReader(text)).DisallowUnknownFields().Decode(&cfg)
+	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
+		var all []error
+		for _, e := range unknown.Errors {
+			line, column := e.Position()
+			all = append(all, fmt.Errorf("%s:%d:%d: unknown key %q", name, line, column, strings.Join(e.Key(), ".")))
+		}
+		return cfg, errors.Join(all...)
+	}
+	if e, ok := errors.AsType[*toml.DecodeError](err); ok {
+		line, column := e.Position()
+		return cfg, fmt.Errorf("%s:%d:%d: %s", name, line, column, strings.TrimPrefix(e.Error(), "toml: "))
+	}
+	if err != nil {
+		return cfg, fmt.Errorf("%s: %w", name, err)
+	}
+	return cfg, nil
+}
