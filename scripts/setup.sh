@@ -24,6 +24,7 @@ want bc has bc
 want libelf-dev has_header gelf.h
 want libssl-dev has_header openssl/bio.h
 want xz-utils has xz
+want lz4 has lz4
 want patch has patch
 
 if ! has apt-get || ! has dpkg; then

@@ -217,7 +217,7 @@ func TestFaultsOfTheMachine(t *testing.T) {
 	}
 
 	bin := t.TempDir()
-	for _, name := range []string{"make", "ld", "bc", "tar", "gzip"} {
+	for _, name := range []string{"make", "ld", "bc", "tar", "gzip", "lz4"} {
 		path, err := exec.LookPath(name)
 		must(t, err)
 		must(t, os.Symlink(path, filepath.Join(bin, name)))

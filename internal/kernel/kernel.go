@@ -19,7 +19,7 @@ type Kernel struct {
 	Source  string // the source tree, or "" if it is unknown
 	Objects string // the directory that holds include/generated, or "" if there is none
 	Vmlinux string
-	Image   string // for QEMU's -kernel: Vmlinux if it has a PVH entry point, else the bzImage
+	Image   string // the bzImage, for QEMU's -kernel
 	Release string // as uname -r prints it, or "" if it is unknown
 	BuildID string // the GNU build id of Vmlinux, in hex
 	Config  Config
@@ -83,9 +83,8 @@ func open(dir string) (*Kernel, error) {
 		return nil, fmt.Errorf("the kernel in %s lacks options that Quern needs:%s\n"+
 			"Turn them on and build it again, or let 'quern kernel build --kconfig %s' do so", dir, lacking, configPath)
 	}
-	if k.Image = findImage(k, notes); k.Image == "" {
-		return nil, fmt.Errorf("%s holds no %s, and its vmlinux cannot boot without CONFIG_PVH; run 'make %s'",
-			dir, bootImage, bootTarget)
+	if k.Image = findImage(dir); k.Image == "" {
+		return nil, fmt.Errorf("%s holds no %s; run 'make %s'", dir, bootImage, bootTarget)
 	}
 	if exists(filepath.Join(dir, "include/generated")) {
 		k.Objects = dir
@@ -115,12 +114,9 @@ func findSource(dir string) string {
 	return ""
 }
 
-func findImage(k *Kernel, notes vmlinuxNotes) string {
-	if notes.pvh {
-		return k.Vmlinux
-	}
+func findImage(dir string) string {
 	for _, name := range []string{bootImage, bootTarget} {
-		if path := filepath.Join(k.Dir, name); exists(path) {
+		if path := filepath.Join(dir, name); exists(path) {
 			return path
 		}
 	}

@@ -23,13 +23,11 @@ func TestOpenUsersBuild(t *testing.T) {
 		t.Errorf("advice:\n%s", advice)
 	}
 
-	write(t, filepath.Join(tree, "init/pvh.c"),
-		`asm(".section .note.Xen,\"a\",@note; .balign 4; .long 4, 4, 18; .asciz \"Xen\"; .long 0; .text");`)
 	kerneltest.BuildInPlace(t, tree, ".", essentials().String())
 	k, err = Open(tree)
 	must(t, err)
-	if k.Source != tree || k.Objects != tree || k.Image != k.Vmlinux || len(k.BuildID) != 40 {
-		t.Errorf("in the tree, with PVH: got %+v", k)
+	if k.Source != tree || k.Objects != tree || k.Image != filepath.Join(tree, bootImage) || len(k.BuildID) != 40 {
+		t.Errorf("in the tree: got %+v", k)
 	}
 }
 
@@ -52,7 +50,7 @@ func TestOpenSaysWhatIsMissing(t *testing.T) {
 	check(dir, "CONFIG_KCOV=y: coverage", "CONFIG_TMPFS=y: ")
 	write(t, dir+"/.config", essentials().String())
 	must(t, os.Remove(filepath.Join(dir, bootImage)))
-	check(dir, "CONFIG_PVH", "make bzImage")
+	check(dir, "make bzImage")
 
 	const machineOffset, aarch64 = 18, 183
 	vmlinux := []byte(read(t, dir, "vmlinux"))

@@ -22,7 +22,7 @@ type Tool struct {
 
 // Tools checks what a build of the default kernel needs.
 func Tools() []Tool {
-	tools := checkTools("make", "gcc", "ld", "flex", "bison", "bc", "tar", "xz", "gzip")
+	tools := checkTools("make", "gcc", "ld", "flex", "bison", "bc", "tar", "xz", "gzip", "lz4")
 	if checkTools("gcc")[0].Err != nil {
 		return tools // headers are looked for by the compiler
 	}

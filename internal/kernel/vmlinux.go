@@ -18,7 +18,6 @@ const (
 	bootImage     = "arch/x86/boot/bzImage"
 	archGenerated = "arch/x86/include/generated"
 	archOption    = "X86"
-	notePVHBoot   = 18 // XEN_ELFNOTE_PHYS32_ENTRY, the entry point that QEMU uses
 )
 
 // archObjectDirs hold objects that the top Kbuild file does not lead to by name.
@@ -32,7 +31,6 @@ const (
 // vmlinuxNotes is what the ELF notes of a vmlinux tell.
 type vmlinuxNotes struct {
 	buildID string
-	pvh     bool
 }
 
 func readVmlinux(path string) (vmlinuxNotes, error) {
@@ -72,11 +70,8 @@ func (n *vmlinuxNotes) scan(data []byte) {
 		if start+valueSize > len(data) {
 			return
 		}
-		switch name := string(bytes.TrimRight(data[header:start], "\x00")); {
-		case name == "GNU" && kind == noteBuildID:
+		if name := string(bytes.TrimRight(data[header:start], "\x00")); name == "GNU" && kind == noteBuildID {
 			n.buildID = hex.EncodeToString(data[start : start+valueSize])
-		case name == "Xen" && kind == notePVHBoot:
-			n.pvh = true
 		}
 		data = data[min(start+padded(valueSize), len(data)):]
 	}
