@@ -49,6 +49,7 @@ func newRoot(out *output) *cobra.Command {
 		newKernelCommand(out),
 		newDescribeCommand(out),
 		newRun(out),
+		newBench(out),
 	)
 	return root
 }

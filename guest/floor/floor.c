@@ -31,6 +31,7 @@
 static char buffer[4096];
 static sem_t writer_turn;
 static int writer_fd;
+static volatile uint64_t *trace, *writer_trace;
 
 // A call that failed would be cheaper than the one that it is compared with.
 static long must(long rc, const char *what)
@@ -40,6 +41,11 @@ static long must(long rc, const char *what)
 		reboot(RB_AUTOBOOT);
 	}
 	return rc;
+}
+
+static void must_fail(long rc, int error, const char *what)
+{
+	must(rc < 0 && errno == error ? 0 : -1, what);
 }
 
 static volatile uint64_t *start_kcov(void)
@@ -52,7 +58,8 @@ static volatile uint64_t *start_kcov(void)
 	return area;
 }
 
-static void plain_calls(void)
+// Each program returns the PCs of its calls, without those of its clean-up.
+static uint64_t plain_calls(void)
 {
 	int file = must(openat(AT_FDCWD, "./file0", O_RDWR | O_CREAT, 0600), "openat");
 	must(write(file, buffer, 100), "write");
@@ -63,31 +70,32 @@ static void plain_calls(void)
 	int sock = must(socket(AF_INET, SOCK_DGRAM, 0), "socket");
 	struct sockaddr_in address = {AF_INET, htons(20000), {htonl(INADDR_LOOPBACK)}, {0}};
 	must(bind(sock, (struct sockaddr *)&address, sizeof(address)), "bind");
-	// These two name nothing that exists, and fail.
-	setsockopt(sock, SOL_SOCKET, 0x7fff, buffer, 4);
-	ioctl(file, 0x1234, buffer);
+	must_fail(setsockopt(sock, SOL_SOCKET, 0x7fff, buffer, 4), ENOPROTOOPT, "setsockopt");
+	must_fail(ioctl(file, 0x1234, buffer), ENOTTY, "ioctl");
 	must(read(ends[0], buffer, 10), "read");
+	uint64_t pcs = trace[0];
 
 	close(file);
 	close(ends[0]);
 	close(ends[1]);
 	close(sock);
 	must(unlink("./file0"), "unlink");
+	return pcs;
 }
 
 // A call that blocks needs a second thread to end it. This one runs only once the first sleeps.
 static void *writer(void *unused)
 {
-	volatile uint64_t *trace = start_kcov();
+	writer_trace = start_kcov();
 	for (;;) {
 		sem_wait(&writer_turn);
-		trace[0] = 0;
+		writer_trace[0] = 0;
 		must(write(writer_fd, buffer, 10), "write");
 	}
 	return unused;
 }
 
-static void blocking_calls(void)
+static uint64_t blocking_calls(void)
 {
 	int events = must(inotify_init1(0), "inotify_init1");
 	must(inotify_add_watch(events, ".", IN_CREATE), "inotify_add_watch");
@@ -102,6 +110,7 @@ static void blocking_calls(void)
 	writer_fd = ends[1];
 	sem_post(&writer_turn);
 	must(read(ends[0], buffer, 10), "read");
+	uint64_t pcs = trace[0] + writer_trace[0];
 
 	close(events);
 	close(file);
@@ -109,6 +118,7 @@ static void blocking_calls(void)
 	close(ends[0]);
 	close(ends[1]);
 	must(unlink("./file0"), "unlink");
+	return pcs;
 }
 
 static void mount_new(const char *type, const char *dir)
@@ -148,16 +158,15 @@ int main(void)
 		fputs("This program runs only as the init of one of Quern's VMs.\n", stderr);
 		return 1;
 	}
-	void (*program)(void) = strcmp(name, "blocking") ? plain_calls : blocking_calls;
+	uint64_t (*program)(void) = strcmp(name, "blocking") ? plain_calls : blocking_calls;
 	set_up();
-	volatile uint64_t *trace = start_kcov();
+	trace = start_kcov();
 	for (;;) {
 		uint64_t programs = 0, pcs = 0;
 		double start = now(), elapsed;
 		do {
 			trace[0] = 0;
-			program();
-			pcs += trace[0];
+			pcs += program();
 		} while (++programs % 8 || (elapsed = now() - start) < REPORT_SECONDS);
 		dprintf(STDOUT_FILENO, "floor: %lu programs %lu pcs %f seconds\n", programs, pcs, elapsed);
 	}
