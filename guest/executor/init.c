@@ -109,13 +109,13 @@ int main(void)
 		return 1;
 	}
 	bool faults = build_world();
-	prepare_workers();
 	set_priority(PRIORITY_INIT);
 	struct bequest *bequest = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	if (bequest == MAP_FAILED)
 		fail("map shared memory");
 	complaint = bequest->complaint;
 	open_channel(faults ? FEATURE_FAULTS : 0);
+	prepare_workers();
 
 	for (int stillborn = 0; stillborn < MAX_STILLBORN;) {
 		*bequest = (struct bequest){0};

@@ -3,6 +3,7 @@
 #include <setjmp.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -33,6 +34,26 @@ void map_data_area(void)
 {
 	if (!map_fresh(DATA_BASE, DATA_END))
 		fail("map the data area");
+}
+
+uint64_t fence_executor(void)
+{
+	// The heap cannot grow afterwards, and the C library takes a little of it for each thread.
+	void *volatile heap = malloc(1);
+	free(heap);
+	// The kernel picks the highest gap that fits.
+	uint64_t total = 0;
+	for (uint64_t size = 1ull << 45; size >= PAGE;) {
+		void *at = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+		if (at != MAP_FAILED && (uint64_t)at >= EXECUTOR_BASE) {
+			total += size;
+			continue;
+		}
+		if (at != MAP_FAILED)
+			munmap(at, size);
+		size /= 2;
+	}
+	return total;
 }
 
 static void handle_fault(int signal)

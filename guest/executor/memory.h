@@ -4,6 +4,9 @@
 #include "base.h"
 
 void map_data_area(void);
+// Fills the gaps above EXECUTOR_BASE, so that a program's mappings land below it, where they may be
+// changed and an overrun meets nothing of ours. Returns the address space that this took.
+uint64_t fence_executor(void);
 // A program may have unmapped or protected any page, so every access can fault.
 void catch_faults(void);
 // Returns false if the copy faulted.

@@ -56,7 +56,7 @@ void prepare_workers(void)
 
 	set_limit(RLIMIT_NOFILE, FD_LIMIT);
 	set_limit(RLIMIT_CORE, 0);
-	set_limit(RLIMIT_AS, 256 << 20);
+	set_limit(RLIMIT_AS, fence_executor() + (256 << 20));
 	set_limit(RLIMIT_FSIZE, 16 << 20);
 	set_limit(RLIMIT_STACK, 1 << 20);
 	set_limit(RLIMIT_RTPRIO, PRIORITY_COLLIDER);

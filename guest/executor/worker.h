@@ -10,6 +10,6 @@ struct bequest {
 	char complaint[COMPLAINT_SIZE];
 };
 
-// Sets what workers inherit, once, in init.
+// Sets what workers inherit, once, in init, after init's last mapping.
 void prepare_workers(void);
 _Noreturn void work(struct bequest *bequest);

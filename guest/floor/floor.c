@@ -61,25 +61,25 @@ static volatile uint64_t *start_kcov(void)
 // Each program returns the PCs of its calls, without those of its clean-up.
 static uint64_t plain_calls(void)
 {
-	int file = must(openat(AT_FDCWD, "./file0", O_RDWR | O_CREAT, 0600), "openat");
-	must(write(file, buffer, 100), "write");
-	must(lseek(file, 0, SEEK_SET), "lseek");
 	int ends[2];
-	must(syscall(SYS_pipe, ends), "pipe");
-	must(write(ends[1], buffer, 10), "write");
+	must(pipe2(ends, O_CLOEXEC), "pipe2");
 	int sock = must(socket(AF_INET, SOCK_DGRAM, 0), "socket");
-	struct sockaddr_in address = {AF_INET, htons(20000), {htonl(INADDR_LOOPBACK)}, {0}};
+	int file = must(syscall(SYS_creat, "./file1", 0644), "creat");
+	must_fail(ioctl(ends[1], TCGETS, buffer), ENOTTY, "ioctl");
+	must(write(ends[1], buffer, 16), "write");
+	struct sockaddr_in address = {AF_INET, htons(20002), {htonl(INADDR_LOOPBACK)}, {0}};
 	must(bind(sock, (struct sockaddr *)&address, sizeof(address)), "bind");
-	must_fail(setsockopt(sock, SOL_SOCKET, 0x7fff, buffer, 4), ENOPROTOOPT, "setsockopt");
-	must_fail(ioctl(file, 0x1234, buffer), ENOTTY, "ioctl");
-	must(read(ends[0], buffer, 10), "read");
+	must(pwrite(file, buffer, 128, 32), "pwrite");
+	must(read(ends[0], buffer, 16), "read");
+	must_fail(listen(sock, 1), ENOTSUP, "listen");
+	must(syscall(SYS_fstat, file, buffer), "fstat");
 	uint64_t pcs = trace[0];
 
 	close(file);
 	close(ends[0]);
 	close(ends[1]);
 	close(sock);
-	must(unlink("./file0"), "unlink");
+	must(unlink("./file1"), "unlink");
 	return pcs;
 }
 
