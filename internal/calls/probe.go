@@ -1,0 +1,122 @@
+package calls
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/prog"
+	"github.com/quern-fuzz/quern/syzlang"
+)
+
+// Probe asks a running kernel which of the calls it has, and returns the choice that is left.
+func (c *Choice) Probe(ctx context.Context, exec job.Executor) (*Choice, error) {
+	p := prober{target: c.target, tried: set{}, suspect: map[uint64]bool{}, lacking: map[*syzlang.Call]string{}}
+	// Dropping a producer can bring in others, which have to be asked about in turn.
+	for {
+		batch := p.next(c.Enabled)
+		if len(batch) == 0 {
+			return c, nil
+		}
+		err := p.try(ctx, exec, batch)
+		if err == nil {
+			c, err = c.Without(p.lacking)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+}
+
+type prober struct {
+	target *syzlang.Target
+	tried  set
+	// For each system call that was tried, whether the first answer for it was no.
+	suspect map[uint64]bool
+	lacking map[*syzlang.Call]string
+}
+
+// next returns one variant of each system call, and those that open a device or a kind of socket.
+// A no for one variant may be about its arguments, so then all are tried.
+func (p *prober) next(enabled []*syzlang.Call) []*syzlang.Call {
+	var batch []*syzlang.Call
+	for _, c := range enabled {
+		suspect, asked := p.suspect[c.Number]
+		if !p.tried[c] && (!asked || suspect || opensSocket(c) || openedPath(c) != "") {
+			batch = append(batch, c)
+			p.tried[c], p.suspect[c.Number] = true, suspect
+		}
+	}
+	return batch
+}
+
+func (p *prober) try(ctx context.Context, exec job.Executor, batch []*syzlang.Call) error {
+	jobs := make([]*job.Job, len(batch))
+	for i, c := range batch {
+		jobs[i] = &job.Job{Prog: &prog.Prog{Target: p.target, Calls: []*prog.Call{plainCall(c)}}, Origin: "probe"}
+	}
+	return job.ExecuteAll(ctx, exec, jobs, func(i int, r *job.Result) {
+		c, outcome := batch[i], &r.Calls[0]
+		switch {
+		case outcome.Status.Has(job.Refused):
+			p.lacking[c], p.suspect[c.Number] = "it would only hurt the fuzzer", true
+		case outcome.Errno == syscall.ENOSYS:
+			p.lacking[c], p.suspect[c.Number] = "the kernel does not have this system call", true
+		case opensSocket(c) && lacksSocket(c, outcome.Errno):
+			p.lacking[c] = "the kernel does not have this kind of socket"
+		case openedPath(c) != "" && slices.Contains(noDevice, outcome.Errno):
+			p.lacking[c] = openedPath(c) + ": " + outcome.Errno.Error()
+		}
+	})
+}
+
+var noDevice = []syscall.Errno{syscall.ENOENT, syscall.ENODEV, syscall.ENXIO}
+
+// plainCall has default arguments. Most calls then fail at once on a bad descriptor, which is cheap.
+func plainCall(desc *syzlang.Call) *prog.Call {
+	c := &prog.Call{Desc: desc}
+	for _, f := range desc.Args {
+		a := prog.Default(f.Type, syzlang.In)
+		if flags, ok := f.Type.(*syzlang.Flags); ok && opensSocket(desc) {
+			a = &prog.Int{Of: flags, Val: flags.Values[0].Val}
+		}
+		c.Args = append(c.Args, a)
+	}
+	c.FixConditions(prog.Default)
+	c.FixLengths()
+	c.Pack()
+	return c
+}
+
+func isConst(c *syzlang.Call, arg int) bool {
+	if arg >= len(c.Args) {
+		return false
+	}
+	_, ok := c.Args[arg].Type.(*syzlang.Const)
+	return ok
+}
+
+func opensSocket(c *syzlang.Call) bool {
+	return (c.Base == "socket" || c.Base == "socketpair") && isConst(c, 0)
+}
+
+func lacksSocket(c *syzlang.Call, errno syscall.Errno) bool {
+	return errno == syscall.EAFNOSUPPORT || errno == syscall.EPROTONOSUPPORT && isConst(c, 2)
+}
+
+// openedPath returns the one absolute path that a call opens, if there is one.
+func openedPath(c *syzlang.Call) string {
+	if c.Base != "open" && c.Base != "openat" {
+		return ""
+	}
+	for _, f := range c.Args {
+		if ptr, ok := f.Type.(*syzlang.Ptr); ok {
+			if name, ok := ptr.Elem.(*syzlang.Buffer); ok && len(name.Values) == 1 && strings.HasPrefix(name.Values[0], "/") {
+				return strings.TrimRight(name.Values[0], "\x00")
+			}
+		}
+	}
+	return ""
+}

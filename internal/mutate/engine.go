@@ -1,0 +1,106 @@
+// Package mutate makes programs: from nothing, from other programs, and from what the kernel compared.
+// It does no I/O, never changes a program that it is given, and takes its randomness from the caller.
+package mutate
+
+import (
+	"math/rand/v2"
+	"slices"
+
+	"github.com/quern-fuzz/quern/prog"
+	"github.com/quern-fuzz/quern/syzlang"
+)
+
+const (
+	// MaxCalls is how long a program may grow. One that is longer already can still be changed.
+	MaxCalls = 32
+	// A program has a fixed cost of about three calls, so short ones waste time, and long ones are dear to triage.
+	generatedCalls = 12
+)
+
+// Engine makes programs from a set of calls. It is immutable and safe for concurrent use.
+type Engine struct {
+	target *syzlang.Target
+	calls  []*syzlang.Call
+	// By resource: the calls that make it or a kind derived from it, those of them that need the
+	// shortest chain of other calls, and the calls that take exactly it.
+	makers, simplest, takers [][]*syzlang.Call
+}
+
+// New returns an engine for some of a target's calls.
+func New(target *syzlang.Target, enabled []*syzlang.Call) *Engine {
+	table := func() [][]*syzlang.Call { return make([][]*syzlang.Call, len(target.Resources)) }
+	e := &Engine{target: target, makers: table(), simplest: table(), takers: table()}
+	for _, c := range enabled {
+		if c.Attrs.NoGenerate {
+			continue
+		}
+		e.calls = append(e.calls, c)
+		list(e.makers, c)
+		for _, r := range c.Takes {
+			e.takers[r.ID] = append(e.takers[r.ID], c)
+		}
+	}
+	for grown := true; grown; {
+		grown = false
+		round := table()
+		for _, c := range e.calls {
+			if !slices.ContainsFunc(c.Needs, func(r *syzlang.Resource) bool { return e.makers[r.ID] != nil && e.simplest[r.ID] == nil }) {
+				list(round, c)
+			}
+		}
+		for id, makers := range round {
+			if e.simplest[id] == nil && makers != nil {
+				e.simplest[id], grown = makers, true
+			}
+		}
+	}
+	return e
+}
+
+// list enters a call under each resource that it makes, and their ancestors.
+func list(table [][]*syzlang.Call, c *syzlang.Call) {
+	for _, r := range c.Makes {
+		for ; r != nil; r = r.Parent {
+			if listed := table[r.ID]; len(listed) == 0 || listed[len(listed)-1] != c {
+				table[r.ID] = append(listed, c)
+			}
+		}
+	}
+}
+
+// Generate returns a new program, or nil if every call is marked no_generate.
+func (e *Engine) Generate(r *rand.Rand) *prog.Prog {
+	if len(e.calls) == 0 {
+		return nil
+	}
+	p := &prog.Prog{Target: e.target}
+	b := e.builderAt(dice{r}, p, 0)
+	for len(b.made) < generatedCalls {
+		b.call(e.related(b.dice, b.made))
+	}
+	p.Calls = b.made
+	return p
+}
+
+// related picks a call, most often one that takes a resource that one of the given calls touches.
+func (e *Engine) related(d dice, to []*prog.Call) *syzlang.Call {
+	if len(to) == 0 || d.percent(15) {
+		return pick(d, e.calls)
+	}
+	c := pick(d, to).Desc
+	kinds := c.Takes
+	if len(kinds) == 0 || len(c.Makes) > 0 && d.percent(70) {
+		kinds = c.Makes
+	}
+	if len(kinds) == 0 {
+		return pick(d, e.calls)
+	}
+	kind := pick(d, kinds)
+	for kind.Parent != nil && (len(e.takers[kind.ID]) == 0 || d.percent(40)) {
+		kind = kind.Parent
+	}
+	if takers := e.takers[kind.ID]; len(takers) > 0 {
+		return pick(d, takers)
+	}
+	return pick(d, e.calls)
+}

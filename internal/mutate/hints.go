@@ -1,0 +1,167 @@
+package mutate
+
+import (
+	"cmp"
+	"encoding/binary"
+	"math/bits"
+	"slices"
+
+	"github.com/quern-fuzz/quern/internal/cover"
+	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/prog"
+	"github.com/quern-fuzz/quern/syzlang"
+)
+
+// Hint is a guess that a value of a call was one side of a comparison, and would pass as the other.
+type Hint struct {
+	// At is the comparison, and Want its other side.
+	At   cover.Block
+	Want uint64
+	// Rivals is how many places hold the same value, and so may have been the one compared.
+	Rivals int
+
+	spot spot
+}
+
+// A spot is some bytes of a value: the low ones of an integer, or those at an offset of a buffer.
+type spot struct {
+	value, offset int // the value counts in the order of Walk
+	width         uint8
+	swapped       bool
+}
+
+const (
+	// Only the head of a buffer is searched; that is where its structure mostly is.
+	hintedBytes = 128
+	// A value such as zero is everywhere, and only the first places are tried.
+	maxRivals = 6
+)
+
+var widths = [...]uint8{8, 4, 2, 1}
+
+func low(v uint64, width uint8) uint64 { return v & (^uint64(0) >> (64 - 8*width)) }
+
+func swap(v uint64, width uint8) uint64 { return bits.ReverseBytes64(v) >> (64 - 8*width) }
+
+// fits reports whether a value of size bytes is the zero or sign extension of its low width bytes.
+func fits(v uint64, size, width uint8) bool {
+	shift := 64 - 8*width
+	return low(v, width) == low(v, size) || low(uint64(int64(v<<shift)>>shift), size) == low(v, size)
+}
+
+type operand struct {
+	value uint64
+	width uint8
+}
+
+// Hints matches the comparisons that a call caused with its values. The surest guesses come first.
+func Hints(c *prog.Call, comparisons []job.Comparison) []Hint {
+	spots := spotsOf(c)
+	var hints []Hint
+	seen := map[job.Comparison]bool{}
+	guess := func(made job.Comparison, have, want uint64) {
+		// The kernel may have widened the value first. The widest match is the likeliest.
+		for _, width := range widths {
+			if width > made.Size || !fits(have, made.Size, width) || !fits(want, made.Size, width) {
+				continue
+			}
+			rivals := spots[operand{low(have, width), width}]
+			for _, s := range rivals[:min(len(rivals), maxRivals)] {
+				hints = append(hints, Hint{At: made.At, Want: low(want, width), Rivals: len(rivals), spot: s})
+			}
+			if len(rivals) > 0 {
+				return
+			}
+		}
+	}
+	for _, made := range comparisons {
+		if made.A == made.B || seen[made] || !slices.Contains(widths[:], made.Size) {
+			continue
+		}
+		seen[made] = true
+		guess(made, made.B, made.A)
+		if !made.Const {
+			guess(made, made.A, made.B)
+		}
+	}
+	slices.SortStableFunc(hints, func(a, b Hint) int { return cmp.Compare(a.Rivals, b.Rivals) })
+	return hints
+}
+
+func spotsOf(c *prog.Call) map[operand][]spot {
+	spots := map[operand][]spot{}
+	add := func(v uint64, s spot) {
+		v = low(v, s.width)
+		spots[operand{v, s.width}] = append(spots[operand{v, s.width}], s)
+		if other := swap(v, s.width); other != v {
+			s.swapped = true
+			spots[operand{other, s.width}] = append(spots[operand{other, s.width}], s)
+		}
+	}
+	index := -1
+	c.Walk(func(a prog.Arg, at prog.Place) bool {
+		index++
+		if at.Dir == syzlang.Out {
+			return true
+		}
+		for _, width := range widths {
+			switch a := a.(type) {
+			case *prog.Int:
+				if isHinted(a.Of) && (8*width <= a.Of.Encoding().Bits || width == 1) {
+					add(a.Val, spot{value: index, width: width})
+				}
+			case *prog.Data:
+				head := a.Bytes[:min(len(a.Bytes), hintedBytes)]
+				for at := 0; at+int(width) <= len(head) && a.Of.Kind == syzlang.Blob; at += min(int(width), 4) {
+					var word [8]byte
+					copy(word[:], head[at:])
+					add(binary.LittleEndian.Uint64(word[:]), spot{value: index, offset: at, width: width})
+				}
+			}
+		}
+		return true
+	})
+	return spots
+}
+
+func isHinted(t syzlang.ScalarType) bool {
+	switch t.(type) {
+	case *syzlang.Int, *syzlang.Flags, *syzlang.Len:
+		return true
+	}
+	return false
+}
+
+// Apply returns a copy of p with the hint, which was made for its call number i, followed.
+func (h Hint) Apply(p *prog.Prog, i int) *prog.Prog {
+	p = p.Clone()
+	want, index := h.Want, -1
+	if h.spot.swapped {
+		want = swap(want, h.spot.width)
+	}
+	p.Calls[i].Walk(func(a prog.Arg, _ prog.Place) bool {
+		if index++; index != h.spot.value {
+			return true
+		}
+		switch a := a.(type) {
+		case *prog.Int:
+			a.Val = (a.Val - low(a.Val, h.spot.width) + want) & a.Of.Encoding().Mask()
+		case *prog.Data:
+			copy(a.Bytes[h.spot.offset:], binary.LittleEndian.AppendUint64(nil, want)[:h.spot.width])
+		}
+		return true
+	})
+	// The value may decide a condition.
+	c, reshaped := p.Calls[i], false
+	c.FixConditions(func(t syzlang.Type, dir syzlang.Dir) prog.Arg {
+		reshaped = true
+		return prog.Default(t, dir)
+	})
+	if reshaped {
+		c.FixLengths()
+		c.FixConditions(prog.Default)
+		c.Pack()
+		p.FixUses()
+	}
+	return p
+}

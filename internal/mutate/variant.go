@@ -1,0 +1,59 @@
+package mutate
+
+import (
+	"math/rand/v2"
+	"slices"
+
+	"github.com/quern-fuzz/quern/prog"
+	"github.com/quern-fuzz/quern/syzlang"
+)
+
+// WithFault returns a copy of p in which the nth allocation or user copy of call i fails.
+func WithFault(p *prog.Prog, i, nth int) *prog.Prog {
+	p = p.Clone()
+	p.Calls[i].Props = prog.Props{FailNth: nth}
+	return p
+}
+
+const collideReruns = 4
+
+// Collide returns a copy of p in which one call runs beside the next, or beside a copy of itself.
+func Collide(r *rand.Rand, p *prog.Prog) *prog.Prog {
+	d := dice{r}
+	p = p.Clone()
+	if len(p.Calls) == 0 {
+		return p
+	}
+	i := d.late(len(p.Calls))
+	// A call whose result is used has to finish first, but a copy of it need not.
+	if i == len(p.Calls)-1 || isUsed(p, i) || d.percent(30) {
+		if len(p.Calls) >= prog.MaxCalls {
+			return p
+		}
+		twin := p.Calls[i].Clone()
+		twin.Ret = prog.NoVar
+		twin.Walk(func(a prog.Arg, _ prog.Place) bool {
+			if res, ok := a.(*prog.Res); ok {
+				res.Def = prog.NoVar
+			}
+			return true
+		})
+		p.Calls = slices.Insert(p.Calls, i, twin)
+	}
+	rerun := collideReruns * d.IntN(2)
+	p.Calls[i].Props = prog.Props{Async: true, Rerun: rerun}
+	p.Calls[i+1].Props = prog.Props{Rerun: rerun}
+	// Calls that overlap in time must not overlap in memory.
+	p.Pack()
+	return p
+}
+
+func isUsed(p *prog.Prog, i int) bool {
+	used := false
+	p.Calls[i].Defs(func(v prog.Var, _ *syzlang.Resource) {
+		for _, later := range p.Calls[i+1:] {
+			later.Uses(func(a *prog.Res) { used = used || a.Use == v })
+		}
+	})
+	return used
+}
