@@ -46,7 +46,11 @@ func newRoot(out *output) *cobra.Command {
 	}
 	root.PersistentFlags().BoolVar(&out.json, "json", false, "print the result as one JSON object")
 	root.AddCommand(
+		newDoctor(out),
 		newKernelCommand(out),
+		newFuzz(out),
+		newFindings(out),
+		newCorpus(out),
 		newDescribeCommand(out),
 		newRun(out),
 		newBench(out),

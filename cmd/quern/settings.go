@@ -76,9 +76,14 @@ func (s *settings) addDescriptions(cmd *cobra.Command) {
 		func(c *config.Config) *[]string { return &c.Descriptions })
 }
 
-func (s *settings) addKernel(cmd *cobra.Command) {
+func (s *settings) addKernelDir(cmd *cobra.Command) {
 	setting(s, cmd.Flags().StringVar, "kernel", "the `DIR` of a built kernel or a source tree (default: the current tree, else the distribution's source)",
 		func(c *config.Config) *string { return &c.Kernel })
+}
+
+// addKernel adds the flags of a command that boots a kernel.
+func (s *settings) addKernel(cmd *cobra.Command) {
+	s.addKernelDir(cmd)
 	setting(s, cmd.Flags().StringVar, "accel", "`auto`, kvm or tcg, which is emulation (default auto)",
 		func(c *config.Config) *string { return &c.VM.Accel })
 	cmd.Flags().BoolVar(&s.debug, "debug", false, "show the QEMU command and the console")

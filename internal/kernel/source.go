@@ -148,6 +148,9 @@ func unpack(ctx context.Context, tarball, root string) (err error) {
 // distroVersion is the release that the profiles and descriptions are tested with.
 const distroVersion = "6.12"
 
+// DistroPackage has the default kernel's source, on Debian and Ubuntu.
+const DistroPackage = "linux-source-" + distroVersion
+
 // DistroSource returns the tarball of the distribution's kernel source: that of Linux 6.12 if it
 // is installed, or else the newest.
 func DistroSource() (string, error) { return distroSourceIn("/usr/src") }
@@ -155,8 +158,8 @@ func DistroSource() (string, error) { return distroSourceIn("/usr/src") }
 func distroSourceIn(dir string) (string, error) {
 	tarballs, err := filepath.Glob(filepath.Join(dir, "linux-source-*.tar.*"))
 	if err != nil || len(tarballs) == 0 {
-		return "", fmt.Errorf("no kernel source in %s; install the package linux-source-%s (or linux-source), "+
-			"or name a kernel tree or tarball", dir, distroVersion)
+		return "", fmt.Errorf("no kernel source in %s; install the package %s (or linux-source), "+
+			"or name a kernel tree or tarball", dir, DistroPackage)
 	}
 	rank := func(path string) []int {
 		version := strings.TrimPrefix(filepath.Base(path), "linux-source-")

@@ -68,11 +68,11 @@ func list(table [][]*syzlang.Call, c *syzlang.Call) {
 	}
 }
 
-// Generate returns a new program, or nil if every call is marked no_generate.
+// CanGenerate is false if every call is marked no_generate.
+func (e *Engine) CanGenerate() bool { return len(e.calls) > 0 }
+
+// Generate returns a new program. It needs CanGenerate.
 func (e *Engine) Generate(r *rand.Rand) *prog.Prog {
-	if len(e.calls) == 0 {
-		return nil
-	}
 	p := &prog.Prog{Target: e.target}
 	b := e.builderAt(dice{r}, p, 0)
 	for len(b.made) < generatedCalls {

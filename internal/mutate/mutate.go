@@ -106,7 +106,7 @@ func (m *mutation) victim() (int, bool) {
 }
 
 func (m *mutation) insert() bool {
-	if len(m.p.Calls) >= MaxCalls || len(m.calls) == 0 {
+	if len(m.p.Calls) >= MaxCalls || !m.CanGenerate() {
 		return false
 	}
 	at := m.gap()

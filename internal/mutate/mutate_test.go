@@ -171,8 +171,8 @@ func TestOnlyEnabledCallsAreMade(t *testing.T) {
 			}
 		}
 	}
-	if p := New(target, []*syzlang.Call{target.Call("ioctl$image")}).Generate(r); p != nil {
-		t.Errorf("generated %s", p.Text())
+	if New(target, []*syzlang.Call{target.Call("ioctl$image")}).CanGenerate() {
+		t.Error("a no_generate call can be generated")
 	}
 }
 

@@ -1,0 +1,93 @@
+package campaign
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/quern-fuzz/quern/internal/cover"
+	"github.com/quern-fuzz/quern/prog"
+)
+
+// A candidate is a program with one call that gave new signal.
+type candidate struct {
+	prog   *prog.Prog
+	origin string
+	call   int
+	// blocked is set if later calls ran while that call slept, and so may have had a part.
+	blocked bool
+	signal  cover.Set[cover.Signal]
+	// stored is set instead for a stored input that has not run on this kernel.
+	stored []byte
+}
+
+// Each candidate holds a whole program. One that is dropped costs little: its signal will show again.
+const maxBacklog = 2048
+
+// backlog holds the candidates that wait for triage. Stored inputs go first, then the most signal.
+type backlog struct {
+	mu     sync.Mutex
+	stored []*candidate
+	found  []*candidate // by rising signal
+	// filled has a token while there may be a candidate.
+	filled chan struct{}
+}
+
+func newBacklog() *backlog { return &backlog{filled: make(chan struct{}, 1)} }
+
+// push returns the candidate that there is no more room for, if any.
+func (b *backlog) push(c *candidate) (dropped *candidate) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	defer b.wake()
+	if c.stored != nil {
+		b.stored = append(b.stored, c)
+		return nil
+	}
+	at, _ := slices.BinarySearchFunc(b.found, c, func(a, b *candidate) int { return len(a.signal) - len(b.signal) })
+	if b.found = slices.Insert(b.found, at, c); len(b.found) > maxBacklog {
+		dropped = b.found[0]
+		b.found = slices.Delete(b.found, 0, 1)
+	}
+	return dropped
+}
+
+func (b *backlog) wake() {
+	select {
+	case b.filled <- struct{}{}:
+	default:
+	}
+}
+
+// pop waits for a candidate.
+func (b *backlog) pop(ctx context.Context) (*candidate, error) {
+	for {
+		select {
+		case <-b.filled:
+			if c := b.take(); c != nil {
+				b.wake()
+				return c, nil
+			}
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+func (b *backlog) take() (c *candidate) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if len(b.stored) > 0 {
+		c, b.stored = b.stored[0], b.stored[1:]
+	} else if last := len(b.found) - 1; last >= 0 {
+		c = b.found[last]
+		b.found = slices.Delete(b.found, last, last+1)
+	}
+	return c
+}
+
+func (b *backlog) size() int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return len(b.stored) + len(b.found)
+}

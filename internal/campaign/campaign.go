@@ -1,0 +1,183 @@
+// Package campaign is the fuzzing loop.
+//
+// Each VM has a client, which asks the scheduler for a source, the source for a job, and records
+// the result. A result with signal that nobody has seen becomes a candidate; triage shrinks it, sees
+// it again in a fresh worker, and only then stores it and adds it to the corpus, from which the
+// sources draw. No part waits for a VM but triage, which does so in goroutines of its own.
+package campaign
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/quern-fuzz/quern/internal/calls"
+	"github.com/quern-fuzz/quern/internal/finding"
+	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/internal/mutate"
+	"github.com/quern-fuzz/quern/internal/store"
+	"github.com/quern-fuzz/quern/syzlang"
+)
+
+// A kill loses at most this much of the hit counts and totals. Inputs and findings do not wait for it.
+const checkpointEvery = 30 * time.Second
+
+// Config says what a campaign does.
+type Config struct {
+	Target *syzlang.Target
+	Calls  *calls.Choice
+	Runner job.Runner
+	Store  *store.Campaign
+	Seed   uint64
+	// The campaign ends at the first of these limits that is not zero. Both count from when the
+	// first VM is up and the kernel has been asked about its calls.
+	Duration time.Duration
+	Programs uint64
+	Disabled []Feature
+	Now      func() time.Time
+	Listener Listener
+}
+
+// Listener hears of a campaign's progress, from any goroutine. What it hears of has been stored.
+type Listener interface {
+	// Began is called once, with the calls that the kernel has.
+	Began(*calls.Choice)
+	Note(string)
+	Kept(hash string, newBlocks int)
+	// Found is called for each sighting; first is set for the first in this campaign.
+	Found(f finding.Finding, first bool)
+}
+
+// Campaign is one run of the search for crashes.
+type Campaign struct {
+	Config
+	stats     stats
+	signals   *signals
+	corpus    *corpus
+	scheduler scheduler
+	// Jobs that somebody waits for.
+	waited    job.Queue
+	backlog   *backlog
+	followUps followUps
+	stop      context.CancelCauseFunc
+
+	mu      sync.Mutex
+	clients []*client
+}
+
+var errDone = errors.New("the campaign has reached its limit")
+
+// New reads what the store holds.
+func New(cfg Config) (*Campaign, error) {
+	stored, err := cfg.Store.Corpus()
+	if err != nil {
+		return nil, err
+	}
+	counts, err := cfg.Store.Counts()
+	if err != nil {
+		return nil, err
+	}
+	c := &Campaign{Config: cfg, signals: newSignals(stored.Signal, counts.Flaky), corpus: newCorpus(stored), backlog: newBacklog()}
+	c.stats.hits = counts.Hits
+	c.scheduler.limit = cfg.Programs
+	c.scheduler.lanes = []*lane{c.triageLane()}
+	return c, nil
+}
+
+// Run fuzzes until a limit is reached or ctx ends, neither of which is an error.
+func (c *Campaign) Run(ctx context.Context) error {
+	running, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	c.stop = stop
+	var tasks errgroup.Group
+	// Whatever ends first ends all, and its reason is the campaign's.
+	spawn := func(task func(context.Context) error) {
+		tasks.Go(func() error {
+			err := task(running)
+			if running.Err() != nil && errors.Is(err, running.Err()) {
+				return nil
+			}
+			stop(err)
+			return err
+		})
+	}
+	spawn(func(ctx context.Context) error { return c.Runner.Run(ctx, c.connect) })
+	spawn(c.conduct)
+	for range triageTasks {
+		spawn(c.triageAll)
+	}
+	err := tasks.Wait()
+	c.stats.finish(c.Now())
+	if cause := context.Cause(running); err == nil && !errors.Is(cause, errDone) && !errors.Is(cause, context.Cause(ctx)) {
+		err = cause
+	}
+	for _, client := range c.clients {
+		client.flushHits()
+	}
+	if last := c.checkpoint(); err == nil {
+		err = last
+	}
+	return err
+}
+
+// conduct starts the fuzzing, and then keeps time.
+func (c *Campaign) conduct(ctx context.Context) error {
+	choice, err := c.Calls.Probe(ctx, &c.waited)
+	if err != nil {
+		return err
+	}
+	c.Listener.Began(choice)
+	c.resume(choice)
+	engine := mutate.New(c.Target, choice.Enabled)
+	if !engine.CanGenerate() && c.corpus.seedCount() == 0 && c.backlog.size() == 0 {
+		return errNothingToRun
+	}
+	c.stats.begin(c.Now())
+	c.scheduler.open(c.lanes(engine))
+
+	var end <-chan time.Time
+	if c.Duration > 0 {
+		end = time.After(c.Duration)
+	}
+	for ticks := time.Tick(checkpointEvery); err == nil; {
+		select {
+		case <-ticks:
+			err = c.checkpoint()
+		case <-end:
+			c.stop(errDone)
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return err
+}
+
+func (c *Campaign) checkpoint() error {
+	counts := store.Counts{Hits: c.stats.allHits(), Flaky: c.signals.flaky()}
+	return c.Store.Checkpoint(counts, c.Stats().Effort)
+}
+
+// down stores the crash, if there was one, that took a VM down.
+func (c *Campaign) down(vm int, o *job.Outage) {
+	f, crashed := finding.FromOutage(o)
+	if !crashed {
+		c.stats.reboot()
+		if o.Cause != job.Planned {
+			c.Listener.Note(fmt.Sprintf("VM %d is replaced: %s", vm, o.Detail))
+		}
+		return
+	}
+	sighting := store.Sighting{Seen: c.Now(), Log: o.Log, History: o.History}
+	if o.Running != nil {
+		sighting.Program = o.Running.Prog.Text()
+	}
+	if err := c.Store.AddSighting(f, sighting); err != nil {
+		c.stop(fmt.Errorf("cannot store the crash %q: %w", f.Title, err))
+		return
+	}
+	c.Listener.Found(f, c.stats.found(f))
+}

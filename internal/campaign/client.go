@@ -1,0 +1,93 @@
+package campaign
+
+import (
+	"math/rand/v2"
+	"time"
+
+	"github.com/quern-fuzz/quern/internal/cover"
+	"github.com/quern-fuzz/quern/internal/job"
+)
+
+// client feeds one VM. What it does for every PC touches nothing that is shared.
+type client struct {
+	*Campaign
+	vm       int
+	rand     *rand.Rand
+	features job.Features
+	recorder cover.Recorder
+	flushed  time.Time
+	tickets  map[*job.Job]ticket
+}
+
+func (c *Campaign) connect(vm int) job.Client {
+	cl := &client{Campaign: c, vm: vm, rand: rand.New(rand.NewPCG(c.Seed, uint64(vm))), flushed: c.Now(), tickets: map[*job.Job]ticket{}}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.clients = append(c.clients, cl)
+	return cl
+}
+
+func (c *client) Up(features job.Features) { c.features = features }
+
+func (c *client) Down(o *job.Outage) { c.down(c.vm, o) }
+
+func (c *client) Next() *job.Job {
+	j, t := c.scheduler.next(c.rand, c.features)
+	if j == nil {
+		return nil
+	}
+	if j.Origin == "" {
+		j.Origin = t.lane.name
+	}
+	c.tickets[j] = t
+	return j
+}
+
+func (c *client) Deliver(r *job.Result) {
+	t := c.tickets[r.Job]
+	delete(c.tickets, r.Job)
+	c.scheduler.settle(t, r)
+	if t.counted {
+		c.record(r, t.lane.judged && ranWell(r))
+		now := c.Now()
+		if total := c.stats.ran(r, t.lane.explores, now); total == c.Programs {
+			c.stop(errDone)
+		}
+		if now.Sub(c.flushed) > checkpointEvery/3 {
+			c.flushed = now
+			c.flushHits()
+		}
+	}
+	if r.Job.Done != nil {
+		r.Job.Done(r)
+	}
+}
+
+// ranWell is false for a program that hung or died, which would do so again as a seed.
+func ranWell(r *job.Result) bool { return r.Ending == job.Clean || r.Ending == job.Retired }
+
+// record counts the result's hits, and if it is judged, makes a candidate of each call with new signal.
+func (c *client) record(r *job.Result, judged bool) {
+	var fresh []cover.Signal
+	see := func(s cover.Signal) bool {
+		state := c.signals.see(s, judged)
+		if state == unseen && judged {
+			fresh = append(fresh, s)
+		}
+		return state != settled
+	}
+	for i := range r.Calls {
+		call := &r.Calls[i]
+		if c.recorder.Record(call.Trace, see); len(fresh) == 0 {
+			continue
+		}
+		dropped := c.backlog.push(&candidate{
+			prog: r.Job.Prog, origin: r.Job.Origin, call: i, blocked: call.Status.Has(job.Blocked), signal: cover.NewSet(fresh),
+		})
+		if fresh = nil; dropped != nil {
+			c.signals.release(dropped.signal, false)
+		}
+	}
+}
+
+func (c *client) flushHits() { c.stats.addHits(c.recorder.TakeHits()) }

@@ -1,0 +1,59 @@
+package campaign
+
+import (
+	"math/rand/v2"
+	"slices"
+
+	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/internal/mutate"
+	"github.com/quern-fuzz/quern/internal/userinput"
+	"github.com/quern-fuzz/quern/prog"
+)
+
+// All of the campaign's priorities are in this file.
+
+// maxTriagePercent bounds the share of programs that are not new inputs, while there are new ones to run.
+const maxTriagePercent = 45
+
+var errNothingToRun = userinput.Errorf("every enabled call is marked no_generate, and the corpus has no program to start from")
+
+func (c *Campaign) triageLane() *lane {
+	return &lane{name: "triage", share: 0.35, next: func(*rand.Rand, job.Features) *job.Job { return c.waited.Next() }}
+}
+
+// lanes returns those that try new inputs.
+func (c *Campaign) lanes(engine *mutate.Engine) []*lane {
+	donor := func(r *rand.Rand) *prog.Prog { return c.corpus.pick(r, c.scheduler.programs) }
+	mutant := func(r *rand.Rand, p *prog.Prog) *job.Job {
+		if p == nil {
+			return nil
+		}
+		return &job.Job{Prog: engine.Mutate(r, mutate.Seed{Prog: p, Donor: donor})}
+	}
+	generate := func(r *rand.Rand, _ job.Features) *job.Job {
+		if !engine.CanGenerate() {
+			return nil
+		}
+		return &job.Job{Prog: engine.Generate(r)}
+	}
+	collide := func(r *rand.Rand, _ job.Features) *job.Job {
+		j := mutant(r, donor(r))
+		if j != nil {
+			j.Prog, j.Seed = mutate.Collide(r, j.Prog), r.Uint32()
+		}
+		return j
+	}
+	lanes := []*lane{
+		{name: "mutate", share: 0.27, next: func(r *rand.Rand, _ job.Features) *job.Job { return mutant(r, donor(r)) }},
+		{name: "generate", share: 0.12, next: generate},
+		{name: string(Smash), share: 0.12, next: func(r *rand.Rand, _ job.Features) *job.Job { return mutant(r, c.followUps.smash()) }},
+		{name: string(Hints), share: 0.08, next: c.followUps.hint},
+		{name: string(Faults), share: 0.03, next: c.followUps.fault},
+		{name: string(Collide), share: 0.03, next: collide},
+	}
+	for _, l := range lanes {
+		// Which of two colliding calls wins is not meant to repeat.
+		l.explores, l.judged = true, l.name != string(Collide)
+	}
+	return slices.DeleteFunc(lanes, func(l *lane) bool { return !c.has(Feature(l.name)) })
+}

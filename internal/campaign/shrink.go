@@ -1,0 +1,107 @@
+package campaign
+
+import (
+	"context"
+	"slices"
+
+	"github.com/quern-fuzz/quern/internal/cover"
+	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/prog"
+	"github.com/quern-fuzz/quern/syzlang"
+)
+
+// How many runs go to dropping single calls, after the guesses from dependencies.
+const removalBudget = 6
+
+// shrinker looks for a small part of a candidate that has its signal.
+type shrinker struct {
+	*candidate
+	exec   job.Executor
+	wanted cover.Set[cover.Signal]
+}
+
+// A trial is one run of some of the candidate's calls.
+type trial struct {
+	kept   prog.Mask
+	call   int
+	result *job.Result
+	found  cover.Set[cover.Signal]
+}
+
+func (s *shrinker) try(ctx context.Context, kept prog.Mask) (trial, error) {
+	t := trial{kept: kept, call: kept.Count(s.call)}
+	var err error
+	if t.result, err = s.exec.Execute(ctx, &job.Job{Prog: s.prog.Only(kept), Origin: "triage"}); err == nil && ranWell(t.result) {
+		t.found = cover.Found(s.wanted, t.result.Calls[t.call].Trace)
+	}
+	return t, err
+}
+
+// shrink returns errFlaky if none of the signal comes back.
+func (s *shrinker) shrink(ctx context.Context, minimize bool) (trial, error) {
+	n := len(s.prog.Calls)
+	all := slices.Repeat(prog.Mask{true}, n)
+	needed := make(prog.Mask, n)
+	needed[s.call] = true
+	for i, c := range s.prog.Calls {
+		needed[i] = needed[i] || c.Desc.Attrs.NoMinimize || !minimize
+		all[i] = needed[i] || i < s.call || s.blocked
+	}
+	needed = s.prog.WithSources(needed)
+	all = s.prog.WithSources(all)
+
+	// From the least to the most, stopping at the first that has everything. Most often that is the first.
+	var best trial
+	for _, kept := range slices.CompactFunc([]prog.Mask{needed, neighbours(s.prog, needed, all), all}, slices.Equal) {
+		t, err := s.try(ctx, kept)
+		if err != nil {
+			return t, err
+		}
+		if len(t.found) > len(best.found) {
+			best = t
+		}
+		if len(best.found) == len(s.wanted) {
+			break
+		}
+	}
+	if len(best.found) == 0 {
+		return best, errFlaky
+	}
+	s.wanted = best.found
+	return s.dropCalls(ctx, best, needed)
+}
+
+// dropCalls tries to do without each call that no other depends on, the last first.
+func (s *shrinker) dropCalls(ctx context.Context, best trial, needed prog.Mask) (trial, error) {
+	for i, budget := len(needed)-1, removalBudget; i >= 0 && budget > 0; i-- {
+		if needed[i] || !best.kept[i] {
+			continue
+		}
+		kept := slices.Clone(best.kept)
+		if kept[i] = false; s.prog.WithSources(kept)[i] {
+			continue
+		}
+		budget--
+		t, err := s.try(ctx, kept)
+		if err != nil {
+			return t, err
+		}
+		if len(t.found) == len(s.wanted) {
+			best = t
+		}
+	}
+	return best, nil
+}
+
+// neighbours adds to some calls those, out of among, that work on the resources that they make.
+func neighbours(p *prog.Prog, some, among prog.Mask) prog.Mask {
+	near := slices.Clone(some)
+	var vars []prog.Var
+	for i, c := range p.Calls {
+		c.Uses(func(a *prog.Res) { near[i] = near[i] || among[i] && slices.Contains(vars, a.Use) })
+		if near[i] {
+			c.Defs(func(v prog.Var, _ *syzlang.Resource) { vars = append(vars, v) })
+		}
+	}
+	return p.WithSources(near)
+}

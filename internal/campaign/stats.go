@@ -1,0 +1,151 @@
+package campaign
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/quern-fuzz/quern/internal/cover"
+	"github.com/quern-fuzz/quern/internal/finding"
+	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/internal/store"
+)
+
+// Stats say how a campaign is going. Blocks and Corpus include earlier campaigns; the rest do not.
+type Stats struct {
+	// Effort counts the calls that reached the kernel, each once.
+	store.Effort
+	Blocks   int               `json:"blocks"`
+	Corpus   int               `json:"corpus"`
+	Findings []finding.Finding `json:"findings"`
+	// NewInputs are the programs that were not run for triage or to collect comparisons.
+	NewInputs uint64 `json:"new_inputs"`
+	// Origins tell where the programs came from.
+	Origins map[string]Yield `json:"origins"`
+	// Endings count the programs by how they ended. After any but "clean", the worker was replaced.
+	Endings map[string]uint64 `json:"endings"`
+	// Of the calls: those that succeeded, that blocked, and whose trace was cut short.
+	Succeeded  uint64 `json:"succeeded_calls"`
+	Blocked    uint64 `json:"blocked_calls"`
+	Overflowed uint64 `json:"overflowed_calls"`
+	// Refused calls were not made.
+	Refused uint64 `json:"refused_calls"`
+	Crashes int    `json:"crashes"`
+	Reboots int    `json:"reboots"`
+	// Candidates wait for triage.
+	Candidates int `json:"candidates"`
+	// FirstProgram is when the first program finished; zero until then.
+	FirstProgram time.Time `json:"-"`
+}
+
+// Yield is what one origin's programs took and gave.
+type Yield struct {
+	Programs uint64  `json:"programs"`
+	Seconds  float64 `json:"guest_seconds"`
+	Kept     uint64  `json:"kept"`
+}
+
+type stats struct {
+	mu sync.Mutex
+	Stats
+	began, ended time.Time
+	hits         cover.Hits
+}
+
+// Stats may be called at any time.
+func (c *Campaign) Stats() Stats {
+	s := c.stats.snapshot(c.Now())
+	s.Corpus, s.Blocks = c.corpus.size()
+	s.Candidates = c.backlog.size()
+	return s
+}
+
+func (s *stats) locked(do func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.Origins == nil {
+		s.Origins, s.Endings, s.Findings = map[string]Yield{}, map[string]uint64{}, []finding.Finding{}
+	}
+	do()
+}
+
+func (s *stats) snapshot(now time.Time) (copied Stats) {
+	s.locked(func() {
+		copied = s.Stats
+		copied.Origins, copied.Endings, copied.Findings = maps.Clone(s.Origins), maps.Clone(s.Endings), slices.Clone(s.Findings)
+		if !s.ended.IsZero() {
+			now = s.ended
+		}
+		if !s.began.IsZero() {
+			copied.Seconds = now.Sub(s.began).Seconds()
+		}
+	})
+	return copied
+}
+
+func (s *stats) begin(now time.Time)  { s.locked(func() { s.began = now }) }
+func (s *stats) finish(now time.Time) { s.locked(func() { s.ended = now }) }
+func (s *stats) reboot()              { s.locked(func() { s.Reboots++ }) }
+
+// ran returns the number of programs so far.
+func (s *stats) ran(r *job.Result, explores bool, now time.Time) (total uint64) {
+	s.locked(func() {
+		if s.Programs++; s.Programs == 1 {
+			s.FirstProgram = now
+		}
+		total = s.Programs
+		count(&s.NewInputs, explores && r.Job.Collect == job.Blocks)
+		y := s.Origins[r.Job.Origin]
+		s.Origins[r.Job.Origin] = Yield{y.Programs + 1, y.Seconds + r.Elapsed.Seconds(), y.Kept}
+		s.Endings[r.Ending.String()]++
+		for i := range r.Calls {
+			status := r.Calls[i].Status
+			made := status.Has(job.Started) && !status.Has(job.Refused)
+			count(&s.Calls, made)
+			count(&s.Succeeded, made && status.Has(job.Returned) && r.Calls[i].Errno == 0)
+			count(&s.Blocked, status.Has(job.Blocked))
+			count(&s.Overflowed, status.Has(job.Overflowed))
+			count(&s.Refused, status.Has(job.Refused))
+		}
+	})
+	return total
+}
+
+func count(n *uint64, happened bool) {
+	if happened {
+		*n++
+	}
+}
+
+func (s *stats) kept(origin string) {
+	s.locked(func() {
+		y := s.Origins[origin]
+		y.Kept++
+		s.Origins[origin] = y
+	})
+}
+
+func (s *stats) found(f finding.Finding) (first bool) {
+	s.locked(func() {
+		s.Crashes++
+		s.Reboots++
+		if first = !slices.Contains(s.Findings, f); first {
+			s.Findings = append(s.Findings, f)
+		}
+	})
+	return first
+}
+
+func (s *stats) addHits(hits cover.Hits) {
+	s.locked(func() {
+		for block, n := range hits {
+			s.hits[block] += n
+		}
+	})
+}
+
+func (s *stats) allHits() (hits cover.Hits) {
+	s.locked(func() { hits = maps.Clone(s.hits) })
+	return hits
+}

@@ -1,0 +1,106 @@
+package campaign
+
+import (
+	"context"
+	"errors"
+
+	"github.com/quern-fuzz/quern/internal/cover"
+	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/internal/store"
+	"github.com/quern-fuzz/quern/prog"
+)
+
+// Each task waits for one job at a time, behind a VM's whole queue, so it takes many to use triage's share.
+const triageTasks = 24
+
+func (c *Campaign) triageAll(ctx context.Context) error {
+	for {
+		next, err := c.backlog.pop(ctx)
+		if err != nil {
+			return err
+		}
+		if next.stored != nil {
+			err = c.recheck(ctx, next)
+		} else {
+			err = c.triage(ctx, next)
+			c.signals.release(next.signal, err == nil || errors.Is(err, errFlaky))
+		}
+		if err != nil && !errors.Is(err, errFlaky) {
+			return err
+		}
+	}
+}
+
+var errFlaky = errors.New("the signal did not repeat")
+
+// triage keeps the least program that gives the candidate's signal both in a used and in a fresh worker.
+func (c *Campaign) triage(ctx context.Context, next *candidate) error {
+	wanted := c.signals.unclaimed(next.signal)
+	if len(wanted) == 0 {
+		return nil
+	}
+	s := shrinker{exec: &c.waited, candidate: next, wanted: wanted}
+	best, err := s.shrink(ctx, c.has(Minimize))
+	if err != nil {
+		return err
+	}
+	// Other tasks have been claiming signal too, and a fresh worker is dear.
+	if wanted = c.signals.unclaimed(best.found); len(wanted) == 0 {
+		return nil
+	}
+	p := best.result.Job.Prog
+	fresh, err := c.waited.Execute(ctx, &job.Job{Prog: p, Isolation: job.FreshWorker, Origin: "triage"})
+	if err != nil {
+		return err
+	}
+	if !ranWell(fresh) || len(cover.Found(wanted, fresh.Calls[best.call].Trace)) == 0 {
+		return errFlaky
+	}
+	kept, err := c.keep(p.Text(), next.origin, best.result, fresh)
+	if kept {
+		c.followUps.add(p, best.call, &c.Config)
+	}
+	return err
+}
+
+// recheck learns what a stored input does on this kernel. It stays in the store whatever that is.
+func (c *Campaign) recheck(ctx context.Context, next *candidate) error {
+	var results [2]*job.Result
+	for i, isolation := range []job.Isolation{job.AnyWorker, job.FreshWorker} {
+		var err error
+		if results[i], err = c.waited.Execute(ctx, &job.Job{Prog: next.prog, Isolation: isolation, Origin: "recheck"}); err != nil {
+			return err
+		}
+		if !ranWell(results[i]) {
+			return errFlaky
+		}
+	}
+	_, err := c.keep(next.stored, next.origin, results[0], results[1])
+	return err
+}
+
+// keep claims what two runs of a program have in common. It reports whether the program is a new input.
+func (c *Campaign) keep(text []byte, origin string, used, fresh *job.Result) (bool, error) {
+	claim := store.Claim{Text: text, Origin: origin, Cost: costOf(used)}
+	var signal []cover.Signal
+	for i := range used.Calls {
+		a, b := used.Calls[i].Trace, fresh.Calls[i].Trace
+		claim.Blocks = append(claim.Blocks, cover.Blocks(a).Intersect(cover.Blocks(b)))
+		signal = append(signal, cover.Found(c.signals.unclaimed(cover.Signals(a)), b)...)
+	}
+	claim.Signal = cover.NewSet(signal)
+	if len(claim.Signal) == 0 && !c.corpus.has(prog.Hash(text)) {
+		return false, nil
+	}
+	c.signals.claim(claim.Signal)
+	hash, err := c.Store.AddClaim(claim, c.Now())
+	if err != nil {
+		return false, err
+	}
+	isNew, newBlocks := c.corpus.add(hash, used.Job.Prog, claim)
+	if isNew {
+		c.stats.kept(origin)
+		c.Listener.Kept(hash, newBlocks)
+	}
+	return isNew, nil
+}

@@ -1,0 +1,134 @@
+package store
+
+import (
+	"database/sql"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"time"
+
+	"github.com/gofrs/flock"
+
+	"github.com/quern-fuzz/quern/internal/cover"
+)
+
+// Kind names a search. Each has its own corpus, and its own lock.
+type Kind string
+
+// Fuzz is the search for crashes.
+const Fuzz Kind = "fuzz"
+
+// Kernel identifies a build.
+type Kernel struct {
+	BuildID string `json:"build_id"`
+	Release string `json:"release"`
+	Dir     string `json:"dir"`
+}
+
+// Lease is the right to run one kind of campaign in a work directory. It ends with its process.
+type Lease struct {
+	store *Store
+	kind  Kind
+	lock  *flock.Flock
+}
+
+// Lease fails if another process holds the lease.
+func (s *Store) Lease(kind Kind) (*Lease, error) {
+	lock := s.lockFor(string(kind))
+	locked, err := lock.TryLock()
+	if err != nil {
+		return nil, err
+	}
+	if !locked {
+		return nil, fmt.Errorf("another 'quern %s' is running in %s; stop it, or give this one its own --workdir", kind, filepath.Dir(s.path))
+	}
+	return &Lease{s, kind, lock}, nil
+}
+
+// Close gives the lease up.
+func (l *Lease) Close() error { return l.lock.Close() }
+
+// Campaign writes for one run of a search on one kernel.
+type Campaign struct {
+	*Lease
+	id     int64
+	kernel string
+}
+
+// Begin records the start of a campaign.
+func (l *Lease) Begin(k Kernel, seed uint64, now time.Time) (*Campaign, error) {
+	c := &Campaign{Lease: l, kernel: k.BuildID}
+	return c, l.store.write(func(w *writer) {
+		w.exec(`INSERT INTO kernels VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET dir = excluded.dir`, k.BuildID, k.Release, k.Dir)
+		c.id = w.exec(`INSERT INTO campaigns (kind, kernel, seed, started) VALUES (?, ?, ?, ?)`, l.kind, k.BuildID, int64(seed), now.Unix())
+	})
+}
+
+// Corpus returns the stored inputs, and what they are known to do on the campaign's kernel.
+func (c *Campaign) Corpus() (*Corpus, error) { return c.store.Corpus(c.kind, c.kernel) }
+
+// Counts are what a campaign counts beside its corpus, over all its runs on a kernel.
+type Counts struct {
+	Hits cover.Hits
+	// Flaky is how often each signal has failed to repeat.
+	Flaky map[cover.Signal]uint64
+}
+
+// Counts returns those of the last checkpoint.
+func (c *Campaign) Counts() (Counts, error) {
+	counts := Counts{cover.Hits{}, map[cover.Signal]uint64{}}
+	tally := func(add func([]byte) error, query string, args ...any) error {
+		return c.store.each(func(rows *sql.Rows) error {
+			var packed []byte
+			if err := rows.Scan(&packed); err != nil {
+				return err
+			}
+			return add(packed)
+		}, query, args...)
+	}
+	return counts, errors.Join(
+		tally(func(b []byte) error { return addTally(counts.Hits, b) },
+			`SELECT tally FROM hits WHERE kernel = ? AND node = (SELECT id FROM node) AND module = ''`, c.kernel),
+		tally(func(b []byte) error { return addTally(counts.Flaky, b) },
+			`SELECT tally FROM flaky WHERE kernel = ? AND kind = ?`, c.kernel, c.kind))
+}
+
+// Effort is how much was run.
+type Effort struct {
+	Programs uint64  `json:"programs"`
+	Calls    uint64  `json:"calls"`
+	Seconds  float64 `json:"seconds"`
+}
+
+// Checkpoint replaces the counts, and this campaign's effort so far.
+func (c *Campaign) Checkpoint(counts Counts, effort Effort) error {
+	hits, flaky := packTally(counts.Hits), packTally(counts.Flaky)
+	return c.store.write(func(w *writer) {
+		w.exec(`INSERT OR REPLACE INTO hits SELECT ?, id, '', ? FROM node`, c.kernel, hits)
+		w.exec(`INSERT OR REPLACE INTO flaky VALUES (?, ?, ?)`, c.kernel, c.kind, flaky)
+		w.exec(`UPDATE campaigns SET programs = ?, calls = ?, seconds = ? WHERE id = ?`,
+			int64(effort.Programs), int64(effort.Calls), effort.Seconds, c.id)
+	})
+}
+
+// Past sums up the campaigns of one kind.
+type Past struct {
+	Campaigns int
+	Effort
+	// Kernel is that of the last one.
+	Kernel Kernel
+}
+
+// Past returns what the campaigns of a kind have done.
+func (s *Store) Past(kind Kind) (Past, error) {
+	var past Past
+	err := s.each(func(rows *sql.Rows) error {
+		var e Effort
+		err := rows.Scan(&e.Programs, &e.Calls, &e.Seconds, &past.Kernel.BuildID, &past.Kernel.Release, &past.Kernel.Dir)
+		past.Campaigns++
+		past.Effort = Effort{past.Programs + e.Programs, past.Calls + e.Calls, past.Seconds + e.Seconds}
+		return err
+	}, `SELECT programs, calls, seconds, build_id, release, dir
+		FROM campaigns JOIN kernels ON build_id = kernel WHERE kind = ? ORDER BY id`, kind)
+	return past, err
+}

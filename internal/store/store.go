@@ -1,0 +1,193 @@
+// Package store keeps a work directory: one SQLite database, and a lock for each kind of campaign.
+//
+// Every write is one transaction that is on disk when its method returns, so whatever a campaign
+// announces after that survives a kill. Readers need no lock and see a running campaign's work.
+package store
+
+import (
+	"context"
+	"database/sql"
+	"embed"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"os"
+	"path/filepath"
+
+	"github.com/gofrs/flock"
+	"github.com/pressly/goose/v3"
+	"modernc.org/sqlite"
+	sqlite3 "modernc.org/sqlite/lib"
+
+	"github.com/quern-fuzz/quern/internal/userinput"
+)
+
+// File is the database's name in a work directory.
+const File = "quern.db"
+
+//go:embed migrations
+var migrations embed.FS
+
+// Store is an open work directory. It is safe for concurrent use.
+type Store struct {
+	db   *sql.DB
+	path string
+}
+
+// Create opens a work directory, and makes it if there is none.
+func Create(dir string) (*Store, error) {
+	if info, err := os.Stat(dir); err == nil && !info.IsDir() {
+		return nil, userinput.Errorf("the work directory %s is a file", dir)
+	}
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return nil, fmt.Errorf("cannot make the work directory: %w", err)
+	}
+	return open(dir)
+}
+
+// Open opens a work directory that exists.
+func Open(dir string) (*Store, error) {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return nil, userinput.Errorf("no work directory at %s: %w; 'quern fuzz' makes one, and --workdir names it", dir, errors.Unwrap(err))
+	}
+	// A campaign that was killed at once leaves an empty one.
+	if _, err := os.Stat(filepath.Join(dir, File)); err != nil && len(entries) > 0 {
+		return nil, userinput.Errorf("%s is not a work directory: it has no %s", dir, File)
+	}
+	return open(dir)
+}
+
+func open(dir string) (*Store, error) {
+	s := &Store{path: filepath.Join(dir, File)}
+	abs, err := filepath.Abs(s.path)
+	if err != nil {
+		return nil, err
+	}
+	// SQLite would only say that it is unable to.
+	file, err := os.OpenFile(abs, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o644)
+	if err == nil {
+		err = file.Close()
+	}
+	if err != nil && !errors.Is(err, fs.ErrExist) {
+		return nil, err
+	}
+	options := url.Values{
+		"_pragma": {"busy_timeout(30000)", "journal_mode(wal)", "synchronous(full)", "foreign_keys(on)"},
+		"_txlock": {"immediate"},
+	}
+	name := url.URL{Scheme: "file", Path: abs, RawQuery: options.Encode()}
+	if s.db, err = sql.Open("sqlite", name.String()); err != nil {
+		return nil, s.explain(err)
+	}
+	s.db.SetMaxOpenConns(1)
+	if err := s.migrate(); err != nil {
+		return nil, errors.Join(s.explain(err), s.db.Close())
+	}
+	return s, nil
+}
+
+func (s *Store) migrate() error {
+	// Two processes must not both find a step to do.
+	lock := s.lockFor("open")
+	if err := lock.Lock(); err != nil {
+		return err
+	}
+	defer lock.Close()
+	steps, err := fs.Sub(migrations, "migrations")
+	if err != nil {
+		return err
+	}
+	provider, err := goose.NewProvider(goose.DialectSQLite3, s.db, steps, goose.WithDisableGlobalRegistry(true))
+	if err != nil {
+		return err
+	}
+	have, known, err := provider.GetVersions(context.Background())
+	if err != nil {
+		return err
+	}
+	if have > known {
+		return userinput.Errorf("it has format version %d, and this Quern knows only up to %d; use a newer one", have, known)
+	}
+	_, err = provider.Up(context.Background())
+	return err
+}
+
+func (s *Store) lockFor(name string) *flock.Flock {
+	return flock.New(filepath.Join(filepath.Dir(s.path), name+".lock"))
+}
+
+// Close closes the database.
+func (s *Store) Close() error { return s.explain(s.db.Close()) }
+
+// explain names the file in an error, and says what to do where that is known.
+func (s *Store) explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	err = fmt.Errorf("%s: %w", s.path, err)
+	if cause, ok := errors.AsType[*sqlite.Error](err); ok {
+		switch primary := cause.Code() & 0xff; primary {
+		case sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR:
+			return fmt.Errorf("%w\nIs the disk full? What was stored is intact; make room and run the command again", err)
+		case sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT:
+			return userinput.Bad(err)
+		}
+	}
+	return err
+}
+
+// writer runs statements until one fails.
+type writer struct {
+	tx  *sql.Tx
+	err error
+}
+
+// exec returns the id of the row that it inserted.
+func (w *writer) exec(statement string, args ...any) (id int64) {
+	if w.err == nil {
+		var result sql.Result
+		if result, w.err = w.tx.Exec(statement, args...); w.err == nil {
+			id, w.err = result.LastInsertId()
+		}
+	}
+	return id
+}
+
+// write takes no context: what was found is stored even while the campaign is stopping.
+func (s *Store) write(do func(*writer)) error {
+	tx, err := s.db.Begin()
+	if err != nil {
+		return s.explain(err)
+	}
+	w := writer{tx: tx}
+	if do(&w); w.err != nil {
+		_ = tx.Rollback() // after a full disk, SQLite has done so itself
+		return s.explain(w.err)
+	}
+	return s.explain(tx.Commit())
+}
+
+// each calls visit for every row of a query.
+func (s *Store) each(visit func(*sql.Rows) error, query string, args ...any) error {
+	rows, err := s.db.Query(query, args...)
+	if err != nil {
+		return s.explain(err)
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if err := visit(rows); err != nil {
+			return s.explain(err)
+		}
+	}
+	return s.explain(rows.Err())
+}
+
+// blob keeps a nil slice from being stored as NULL.
+func blob(b []byte) []byte {
+	if b == nil {
+		return []byte{}
+	}
+	return b
+}
