@@ -29,8 +29,8 @@ var kernelParameters = []string{
 	"loglevel=5",
 	// With -no-reboot, QEMU exits as soon as a report is complete.
 	"oops=panic", "panic=-1",
-	// Otherwise one report during the boot would be KASAN's last.
-	"kasan_multi_shot",
+	// KASAN must stop at its first report. Where it does not, one during the boot must not be its last.
+	"kasan.fault=panic", "kasan_multi_shot",
 	// The same block has the same address in every boot.
 	"nokaslr", "norandmaps",
 	// Closing a packet socket or an inotify descriptor waits for a grace period.
@@ -69,6 +69,8 @@ func (c *Config) arguments(accel Accel, initramfs string) []string {
 		"-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-nic", "none",
 		"-accel", accelerator, "-cpu", cpu, "-smp", strconv.Itoa(c.CPUs), "-m", strconv.Itoa(c.MemoryMB),
 		"-machine", fmt.Sprintf("pc,memory-backend=ram,max-ram-below-4g=%d,smm=off", lowRAM),
+		// Reading the ACPI tables of the hot-plug slots would take a quarter of an emulated boot.
+		"-global", "PIIX4_PM.acpi-root-pci-hotplug=off", "-global", "PIIX4_PM.acpi-pci-hotplug-with-bridge-support=off",
 		"-object", fmt.Sprintf("memory-backend-file,id=ram,size=%dM,mem-path=/proc/self/fd/3,share=on", c.MemoryMB),
 		// The multiplexer turns an escape on standard input into a break, for SysRq.
 		"-chardev", "stdio,id=console,mux=on,signal=off", "-serial", "chardev:console",

@@ -1,0 +1,41 @@
+package vm_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/internal/vm/vmtest"
+)
+
+// BenchmarkJobs times what the executor adds to calls that cost almost nothing.
+func BenchmarkJobs(b *testing.B) {
+	m := start(b, vmtest.Config(b))
+	for _, c := range []struct {
+		name, text string
+		vary       func(j *job.Job, i int)
+	}{
+		{name: "one call", text: "getpid()"},
+		{name: "ten calls", text: strings.Repeat("getpid()\n", 10)},
+		{name: "blocked", text: "pause()\ngetpid()"},
+		{name: "async", text: "getpid() (async)\ngetpid()"},
+		{name: "IPC", text: "msgget(0x1, 0x600)"},
+		{name: "network", text: "r0 = socket(0x2, 0x2, 0x0)\nioctl$interface(r0, 0x8914, &AUTO='lo'/40)"},
+		{"comparisons in turn", "getpid()", func(j *job.Job, i int) { j.Collect = job.Collect(i % 2) }},
+		{"fresh worker", "getpid()", func(j *job.Job, _ int) { fresh(j) }},
+	} {
+		b.Run(c.name, func(b *testing.B) {
+			p := newJob(b, c.text).Prog
+			m.runAll(b, &job.Job{Prog: p})
+			b.ResetTimer()
+			jobs := make([]*job.Job, b.N)
+			for i := range jobs {
+				if jobs[i] = (&job.Job{Prog: p}); c.vary != nil {
+					c.vary(jobs[i], i)
+				}
+			}
+			m.runAll(b, jobs...)
+		})
+	}
+	m.takeOutages()
+}
