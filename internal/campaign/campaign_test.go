@@ -1,0 +1,247 @@
+package campaign_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/fstest"
+	"time"
+
+	"github.com/quern-fuzz/quern/internal/calls"
+	"github.com/quern-fuzz/quern/internal/campaign"
+	"github.com/quern-fuzz/quern/internal/cover"
+	"github.com/quern-fuzz/quern/internal/finding"
+	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/internal/store"
+	"github.com/quern-fuzz/quern/prog"
+	"github.com/quern-fuzz/quern/syzlang"
+)
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+// bench is a work directory, and the listener of the campaigns in it.
+type bench struct {
+	*testing.T
+	target *syzlang.Target
+	db     *store.Store
+	lease  *store.Lease
+	onKept func()
+
+	mu    sync.Mutex
+	notes []string
+}
+
+func newBench(t *testing.T) *bench {
+	b := &bench{T: t, db: must(store.Create(t.TempDir())), onKept: func() {}}
+	b.lease = must(b.db.Lease(store.Fuzz))
+	t.Cleanup(func() { _ = errors.Join(b.lease.Close(), b.db.Close()) })
+	b.target = must(syzlang.Load(syzlang.Source{Name: "safe", FS: fstest.MapFS{
+		"safe.txt": {Data: []byte(described)}, "safe.txt.const": {Data: []byte(constants)},
+	}}))
+	return b
+}
+
+func (*bench) Began(*calls.Choice) {}
+
+func (b *bench) Note(text string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.notes = append(b.notes, text)
+}
+
+func (b *bench) Kept(hash string, _ int) {
+	if !slices.ContainsFunc(must(b.db.Corpus(store.Fuzz, "")).Inputs, func(in store.Input) bool { return in.Hash == hash }) {
+		b.Errorf("input %s was announced before it was stored", hash)
+	}
+	b.onKept()
+}
+
+func (b *bench) Found(f finding.Finding, _ bool) {
+	if _, err := b.db.Finding(f.ID); err != nil {
+		b.Errorf("a finding was announced before it was stored: %v", err)
+	}
+}
+
+func (b *bench) config(k *simulated, programs uint64, skip ...string) campaign.Config {
+	return campaign.Config{
+		Target: b.target, Calls: must(calls.Choose(b.target, nil, skip)), Runner: k, Seed: 1, Programs: programs, Now: time.Now, Listener: b,
+		Store: must(b.lease.Begin(store.Kernel{BuildID: fmt.Sprint(k.shift)}, 1, time.Now())),
+	}
+}
+
+func (b *bench) run(cfg campaign.Config) (campaign.Stats, *store.Corpus) {
+	b.Helper()
+	c := must(campaign.New(cfg))
+	if err := c.Run(b.Context()); err != nil {
+		b.Fatal(err)
+	}
+	stats, corpus := c.Stats(), must(cfg.Store.Corpus())
+	if stats.Corpus != len(corpus.Inputs) || stats.Blocks != len(corpus.Blocks) {
+		b.Errorf("the campaign has %d inputs and %d blocks, and the store %d and %d", stats.Corpus, stats.Blocks, len(corpus.Inputs), len(corpus.Blocks))
+	}
+	return stats, corpus
+}
+
+// Enough for triage, which waits on the disk, to keep up with a kernel that takes no time.
+const enough = 30_000
+
+func TestCampaign(t *testing.T) {
+	b, k := newBench(t), &simulated{vms: 2}
+	cfg := b.config(k, enough, "pause")
+	stats, corpus := b.run(cfg)
+
+	if ran := len(k.ran) - k.count(from("probe")); stats.Programs != enough || ran != enough {
+		t.Errorf("counted %d programs and ran %d, want %d", stats.Programs, ran, enough)
+	}
+	if len(stats.Findings) != 1 || !strings.Contains(stats.Findings[0].Title, "safe_pull") {
+		t.Fatalf("findings: %v", stats.Findings)
+	}
+	sighting, _, err := b.db.BestSighting(stats.Findings[0].ID)
+	if err != nil || string(sighting.Log) != crashLog || !strings.Contains(string(sighting.Program), "ioctl$pull") || string(sighting.History) != "history" {
+		t.Errorf("stored %q, %v", sighting, err)
+	}
+	if !slices.Contains(corpus.Blocks, blockNoMemory) {
+		t.Error("fault injection did not reach the third allocation")
+	}
+	for _, block := range corpus.Blocks {
+		if block == blockUsedOnly || block >= blockNoise && block < blockNoise+noiseBlocks {
+			t.Errorf("block %d is claimed, and does not repeat in a fresh worker", block)
+		}
+	}
+	for _, in := range corpus.Inputs {
+		if calls := strings.Count(string(in.Text), "\n"); calls > 8 {
+			t.Errorf("an input was not minimized:\n%s", in.Text)
+		}
+	}
+	// Without a cap, nearly every program would give a candidate.
+	if n := k.count(from("triage")); n > 500 {
+		t.Errorf("%d runs went to triage", n)
+	}
+	if n := k.count(func(j *job.Job) bool { return j.Origin != "probe" && strings.Contains(string(j.Prog.Text()), "bpf") }); n > 0 {
+		t.Errorf("%d programs made a call that the kernel lacks", n)
+	}
+	if k.count(func(j *job.Job) bool { return strings.Contains(string(j.Prog.Text()), "async") }) == 0 {
+		t.Error("no calls collided")
+	}
+	var hits uint64
+	counts := must(cfg.Store.Counts())
+	for _, call := range b.target.Calls {
+		hits += counts.Hits[cover.Block(1+call.ID)]
+	}
+	if compared := stats.Origins["compare"].Programs; hits > stats.Calls || hits < stats.Calls-8*compared {
+		t.Errorf("%d hits of the calls' entries, in %d calls", hits, stats.Calls)
+	}
+}
+
+func TestHungProgramsAreNotKept(t *testing.T) {
+	b := newBench(t)
+	stats, corpus := b.run(b.config(&simulated{}, 3000))
+	if stats.Endings["timed out"] == 0 || len(corpus.Inputs) == 0 || slices.Contains(corpus.Blocks, blockHung) {
+		t.Errorf("endings %v, blocks %v", stats.Endings, corpus.Blocks)
+	}
+}
+
+func TestDisabledFeaturesDoNotRun(t *testing.T) {
+	b, k := newBench(t), &simulated{}
+	cfg := b.config(k, 5000, "pause")
+	cfg.Disabled = must(campaign.ParseFeatures(strings.Split(campaign.FeatureNames(), ",")))
+	stats, corpus := b.run(cfg)
+	for origin := range stats.Origins {
+		if !slices.Contains([]string{"generate", "mutate", "triage"}, origin) {
+			t.Errorf("%s ran", origin)
+		}
+	}
+	if len(stats.Findings) != 0 || strings.Count(string(corpus.Inputs[0].Text), "\n") < 12 {
+		t.Errorf("findings %v, first input:\n%s", stats.Findings, corpus.Inputs[0].Text)
+	}
+}
+
+func TestRestart(t *testing.T) {
+	b := newBench(t)
+	_, before := b.run(b.config(&simulated{patched: true}, enough, "pause"))
+
+	same := &simulated{patched: true}
+	b.run(b.config(same, 2000, "pause"))
+	if n := same.count(from("triage")) + same.count(from("recheck")); n != 0 || same.count(from("mutate")) == 0 {
+		t.Errorf("on the same kernel, %d runs went to triage, and %d to mutants", n, same.count(from("mutate")))
+	}
+
+	other := &simulated{shift: 1000, patched: true}
+	_, after := b.run(b.config(other, enough, "pause"))
+	if other.count(from("recheck")) != 2*len(before.Inputs) || len(after.Blocks) != len(before.Blocks) || after.Blocks[0] < other.shift {
+		t.Errorf("%d rechecks of %d inputs turned the blocks %v into %v", other.count(from("recheck")), len(before.Inputs), before.Blocks, after.Blocks)
+	}
+
+	fewer := &simulated{patched: true}
+	_, kept := b.run(b.config(fewer, 2000, "pause", "ioctl"))
+	if fewer.count(func(j *job.Job) bool { return strings.Contains(string(j.Prog.Text()), "ioctl") }) != 0 || len(kept.Inputs) < len(after.Inputs) {
+		t.Errorf("with fewer calls, skipped ones ran, or %d of %d inputs are left", len(kept.Inputs), len(after.Inputs))
+	}
+	if !strings.Contains(b.notes[len(b.notes)-1], "not enabled") {
+		t.Errorf("notes: %q", b.notes)
+	}
+}
+
+func TestReplay(t *testing.T) {
+	b, k := newBench(t), &simulated{}
+	_, corpus := b.run(b.config(k, 5000, "pause"))
+	var programs []*prog.Prog
+	for _, in := range corpus.Inputs {
+		programs = append(programs, must(prog.Parse(b.target, in.Hash, in.Text)))
+	}
+	var reached cover.Set[cover.Block]
+	err := job.Serve(t.Context(), k, func(ctx context.Context, s *job.Session) (err error) {
+		reached, err = campaign.Replay(ctx, s, programs, func(int) {})
+		return err
+	})
+	if err != nil || len(reached) == 0 || !slices.Equal(reached, corpus.Blocks) {
+		t.Errorf("replay reached %v, %v; claimed were %v", reached, err, corpus.Blocks)
+	}
+}
+
+type brokenRunner struct{ err error }
+
+func (r brokenRunner) Run(context.Context, func(int) job.Client) error { return r.err }
+
+func TestEndings(t *testing.T) {
+	t.Run("duration", func(t *testing.T) {
+		b := newBench(t)
+		cfg := b.config(&simulated{}, 0)
+		cfg.Duration = 50 * time.Millisecond
+		if stats, _ := b.run(cfg); stats.Seconds < 0.05 {
+			t.Errorf("ended after %v s", stats.Seconds)
+		}
+	})
+	t.Run("interrupt", func(t *testing.T) {
+		b := newBench(t)
+		ctx, cancel := context.WithCancelCause(t.Context())
+		b.onKept = func() { cancel(errors.New("a signal")) }
+		c := must(campaign.New(b.config(&simulated{}, 0)))
+		if err := c.Run(ctx); err != nil || must(b.db.Past(store.Fuzz)).Programs != c.Stats().Programs || c.Stats().Programs == 0 {
+			t.Errorf("got %v, and stored %+v", err, must(b.db.Past(store.Fuzz)))
+		}
+	})
+	t.Run("no boot", func(t *testing.T) {
+		cfg, panicked := newBench(t).config(&simulated{}, 0), errors.New("panic at boot")
+		cfg.Runner = brokenRunner{panicked}
+		if err := must(campaign.New(cfg)).Run(t.Context()); !errors.Is(err, panicked) {
+			t.Errorf("got %v", err)
+		}
+	})
+	t.Run("store fails", func(t *testing.T) {
+		b := newBench(t)
+		c := must(campaign.New(b.config(&simulated{}, 0)))
+		if err := errors.Join(b.db.Close(), c.Run(t.Context())); err == nil || !strings.Contains(err.Error(), store.File) {
+			t.Errorf("got %v", err)
+		}
+	})
+}

@@ -1,0 +1,72 @@
+package campaign
+
+import (
+	"math"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/quern-fuzz/quern/internal/cover"
+	"github.com/quern-fuzz/quern/internal/job"
+)
+
+// spend runs jobs that take a fixed time for each lane, and returns how many each got.
+func spend(s *scheduler, jobs int, takes map[string]time.Duration) map[string]float64 {
+	got := map[string]float64{}
+	for range jobs {
+		j, t := s.next(nil, job.Features{})
+		s.settle(t, &job.Result{Job: j, Elapsed: takes[t.lane.name]})
+		got[t.lane.name]++
+	}
+	return got
+}
+
+func testLane(name string, share float64, explores bool, hasWork *bool) *lane {
+	return &lane{name: name, share: share, explores: explores, next: func(*rand.Rand, job.Features) *job.Job {
+		if !*hasWork {
+			return nil
+		}
+		return &job.Job{}
+	}}
+}
+
+func TestLanesShareTime(t *testing.T) {
+	always, sometimes := true, false
+	s := &scheduler{lanes: []*lane{testLane("triage", 0.3, false, &sometimes)}}
+	s.open([]*lane{testLane("quick", 0.5, true, &always), testLane("slow", 0.2, true, &always)})
+	takes := map[string]time.Duration{"triage": 2 * time.Millisecond, "quick": time.Millisecond, "slow": 10 * time.Millisecond}
+
+	got := spend(s, 10_000, takes)
+	if ratio := got["quick"] / (10 * got["slow"]); math.Abs(ratio-2.5) > 0.1 {
+		t.Errorf("the lanes' times are %.2f to 1, want 2.5", ratio)
+	}
+	// It has saved nothing up while it was idle.
+	sometimes = true
+	got = spend(s, 2000, takes)
+	if ratio := 2 * got["triage"] / got["quick"]; math.Abs(ratio-0.6) > 0.1 {
+		t.Errorf("triage had %.2f of the quick lane's time, want 0.6", ratio)
+	}
+	takes["triage"] = time.Microsecond
+	got = spend(s, 100_000, takes)
+	if all := float64(s.issued-s.explored) / float64(s.issued); got["triage"] == 0 || all > maxTriagePercent/100.0+0.001 {
+		t.Errorf("triage had %.3f of the programs", all)
+	}
+}
+
+func TestBacklogKeepsTheRichest(t *testing.T) {
+	b, r := newBacklog(), rand.New(rand.NewPCG(1, 1))
+	for _, size := range r.Perm(maxBacklog + 10) {
+		if dropped := b.push(&candidate{signal: make(cover.Set[cover.Signal], size)}); dropped != nil && len(dropped.signal) >= 10 {
+			t.Fatalf("dropped a candidate with %d signals", len(dropped.signal))
+		}
+	}
+	b.push(&candidate{stored: []byte("first")})
+	if c, _ := b.pop(t.Context()); c.stored == nil {
+		t.Error("a stored input did not go first")
+	}
+	for want := maxBacklog + 9; want >= 10; want-- {
+		if c, _ := b.pop(t.Context()); len(c.signal) != want {
+			t.Fatalf("got %d signals, want %d", len(c.signal), want)
+		}
+	}
+}
