@@ -8,6 +8,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/reboot.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -81,6 +82,11 @@ bool write_at(int dir, const char *path, const char *text)
 	bool written = write(fd, text, strlen(text)) > 0;
 	close(fd);
 	return written;
+}
+
+void *map_shared(size_t size)
+{
+	return (void *)must((long)mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0), "map memory");
 }
 
 uint64_t now_micros(void)

@@ -24,6 +24,7 @@ enum {
 	FD_SYSCTL,
 	FD_WORKDIR,
 	FD_NULL,
+	FD_CHANNEL,
 	FD_LIMIT = 256,
 };
 
@@ -56,6 +57,8 @@ extern char *complaint;
 // Moves an open descriptor to one of the reserved numbers.
 bool reserve_fd(int fd, int to);
 bool write_at(int dir, const char *path, const char *text);
+// Returns zeroed memory that init shares with the workers.
+void *map_shared(size_t size);
 
 uint64_t now_micros(void);
 void nap(uint32_t micros);

@@ -7,7 +7,13 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+// Every page that is mapped makes a fork and an exit slower, and the host keeps jobs near the start
+// of the channel. The rest is mapped only when a job reaches it.
+#define NARROW_SIZE (32 * PAGE)
+#define WIDE_SIZE (CHANNEL_PAGES * PAGE)
+
 struct control *control;
+static bool wide = true;
 
 // KCOV's counter of each buffer.
 static volatile uint64_t *counter[CALLERS];
@@ -37,9 +43,10 @@ static void *map_buffer(int fd, size_t pages, uint32_t *frames_out)
 	return area;
 }
 
-static int open_kcov(void)
+static void open_kcov(int fd)
 {
-	return must(open("/sys/kernel/debug/kcov", O_RDWR), "open kcov (CONFIG_KCOV)");
+	if (!reserve_fd(open("/sys/kernel/debug/kcov", O_RDWR), fd))
+		fail("open kcov (CONFIG_KCOV)");
 }
 
 static bool has_comparisons(void)
@@ -54,23 +61,21 @@ static bool has_comparisons(void)
 void open_channel(uint32_t features)
 {
 	uint32_t frames[CHANNEL_PAGES];
-	int fd = open_kcov();
-	control = map_buffer(fd, CHANNEL_PAGES, frames);
-	close(fd);
+	open_kcov(FD_CHANNEL);
+	control = map_buffer(FD_CHANNEL, CHANNEL_PAGES, frames);
 	for (unsigned i = 0; i < CHANNEL_PAGES; i++)
 		control->frames[i] = frames[i];
 
-	buffer = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-	if (buffer == MAP_FAILED)
-		fail("map the buffers' state");
+	buffer = map_shared(PAGE);
+	char *first_pages = map_shared(CALLERS * PAGE);
 	uint32_t *trace_frames = (uint32_t *)((char *)control + PAGE);
 	for (unsigned i = 0; i < CALLERS; i++) {
-		if (!reserve_fd(open_kcov(), FD_KCOV + i))
-			fail("move the kcov descriptor");
+		open_kcov(FD_KCOV + i);
 		char *area = map_buffer(FD_KCOV + i, TRACE_PAGES, trace_frames + i * TRACE_PAGES);
-		// Only the host reads traces. Unmapped, they cost a fork nothing.
-		must(munmap(area + PAGE, (TRACE_PAGES - 1) * PAGE), "unmap a trace");
-		counter[i] = (uint64_t *)area;
+		// Only the host reads traces. The pages with the counters are kept, in one page table.
+		counter[i] = mremap(area, PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, first_pages + i * PAGE);
+		must((long)counter[i], "move a trace's counter");
+		must(munmap(area, TRACE_PAGES * PAGE), "unmap a trace");
 		buffer[i].record_words = 1;
 	}
 	control->features = features | (has_comparisons() ? FEATURE_COMPARISONS : 0);
@@ -78,9 +83,24 @@ void open_channel(uint32_t features)
 	say("channel at frame %u", frames[0]);
 }
 
+void narrow_channel(void)
+{
+	if (wide)
+		must((long)mmap((char *)control + NARROW_SIZE, WIDE_SIZE - NARROW_SIZE, PROT_NONE,
+				MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0), "narrow the channel");
+	wide = false;
+}
+
 struct job *job_numbered(uint32_t number)
 {
-	return (struct job *)((char *)control + control->job_at[number % QUEUE_SLOTS]);
+	uint32_t at = control->job_at[number % QUEUE_SLOTS];
+	struct job *job = (struct job *)((char *)control + at);
+	if (!wide && (at + sizeof(*job) > NARROW_SIZE || at + job->size > NARROW_SIZE)) {
+		must((long)mmap(control, WIDE_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, FD_CHANNEL, 0),
+		     "widen the channel");
+		wide = true;
+	}
+	return job;
 }
 
 void trace_enable(unsigned caller, enum collect collect)

@@ -7,6 +7,9 @@ extern struct control *control;
 
 // Init opens the buffers once for the whole boot, and tells the host where they are.
 void open_channel(uint32_t features);
+// Unmaps most of the queue, before a fork.
+void narrow_channel(void);
+// May map the queue anew, so no other thread may be running a job.
 struct job *job_numbered(uint32_t number);
 
 static inline struct call *calls_of(struct job *job)

@@ -6,7 +6,6 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
@@ -110,9 +109,7 @@ int main(void)
 	}
 	bool faults = build_world();
 	set_priority(PRIORITY_INIT);
-	struct bequest *bequest = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-	if (bequest == MAP_FAILED)
-		fail("map shared memory");
+	struct bequest *bequest = map_shared(PAGE);
 	complaint = bequest->complaint;
 	open_channel(faults ? FEATURE_FAULTS : 0);
 	prepare_workers();
@@ -120,6 +117,7 @@ int main(void)
 	for (int stillborn = 0; stillborn < MAX_STILLBORN;) {
 		*bequest = (struct bequest){0};
 		uint32_t started = LOAD(control->started);
+		narrow_channel();
 		pid_t worker = must(fork(), "fork a worker");
 		if (!worker)
 			work(bequest);

@@ -78,6 +78,7 @@ struct job {
 	uint16_t calls, setup_calls, sequences, vars;
 	struct sequence sequence[MAX_SEQUENCES];
 	uint32_t results_at, calls_at;
+	uint32_t size, unused;
 };
 
 struct call {

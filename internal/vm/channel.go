@@ -95,8 +95,8 @@ func (c *channel) submit(j *job.Job, limits wire.Limits) (bool, error) {
 	return true, nil
 }
 
-// place finds room in the ring. It goes back to the start whenever it can, which keeps the jobs in
-// few pages: each page costs a new worker a miss.
+// place finds room in the ring. It goes back to the start early, which keeps the jobs in the few
+// pages that a new worker has mapped.
 func (c *channel) place(size int) (at int, fits bool) {
 	const start, end = wire.PageSize, wire.ChannelPages * wire.PageSize
 	if c.inFlight() == 0 {
@@ -107,7 +107,7 @@ func (c *channel) place(size int) (at int, fits bool) {
 	switch {
 	case newest.at < oldest.at:
 		return next, next+size <= oldest.at
-	case oldest.at-start >= max(size, (end-start)/8):
+	case oldest.at-start >= max(size, 8*wire.PageSize):
 		return start, true
 	default:
 		return next, next+size <= end

@@ -213,7 +213,7 @@ func FuzzGarbage(f *testing.F) {
 	const step = "\x0f\x00\x00\x00\x00\x00\x00\x00"
 	f.Add([]byte(step + step + step))
 	// The longest trace that a call can have, and then one word more.
-	f.Add([]byte(step + "\x04\x00\x1c\x00\xff\xff\x03\x00" + step + "\x04\x00\x1c\x00\x00\x00\x04\x00" + step))
+	f.Add([]byte(step + "\x04\x00\x1e\x00\xff\xff\x03\x00" + step + "\x04\x00\x1e\x00\x00\x00\x04\x00" + step))
 	// A report while the count of started jobs is absurd.
 	f.Add([]byte(step + "\x00\x00\x05\x00\xff\xff\xff\xff" + "\x03\x00\x00\x00\x00\x00\x00\x00" + step))
 	f.Fuzz(func(t *testing.T, script []byte) { surviveGarbage(t, script) })

@@ -45,6 +45,14 @@ func testResults(t *testing.T, m *machine) {
 		close(r0/3+3)
 		read(r0, &AUTO=""/9, AUTO) # =0
 		write$at(0x1, 0x0, 0x0) # =0`)
+	// Jobs that reach far into the queue, in a worker that lasts and in one that does not.
+	const large = `
+		pipe(&AUTO=[<r0=>0x0, <r1=>0x0])
+		write(0x1, &AUTO='a'/900000, AUTO) # =900000
+		write(r1, &AUTO='end', AUTO)
+		read(r0, &AUTO=""/3, AUTO) # 'end`
+	m.expect(t, job.Clean, large)
+	m.expect(t, job.Retired, large+"\nprctl(0x4, 0x1)")
 	if want := []job.Features{{Comparisons: true, Faults: true}}; !slices.Equal(m.boots, want) {
 		t.Errorf("the boots had features %+v", m.boots)
 	}

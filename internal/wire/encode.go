@@ -117,6 +117,7 @@ func (e *Encoded) header(callsAt int) {
 	le.PutUint16(b[jobVars:], uint16(len(e.vars)))
 	le.PutUint32(b[jobResultsAt:], jobSize)
 	le.PutUint32(b[jobCallsAt:], uint32(callsAt))
+	le.PutUint32(b[jobTotalSize:], uint32(len(b)))
 }
 
 func (e *Encoded) sequences(cpus int) error {

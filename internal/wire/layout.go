@@ -58,7 +58,8 @@ const (
 	jobSequence     = 48
 	jobResultsAt    = jobSequence + MaxSequences*sequenceSize
 	jobCallsAt      = jobResultsAt + 4
-	jobSize         = jobCallsAt + 4
+	jobTotalSize    = jobCallsAt + 4
+	jobSize         = jobTotalSize + 8
 	sequenceSize    = 8
 
 	flagFresh   = 1

@@ -32,7 +32,7 @@ var layout = map[string]any{
 	"AT(job, credentials.capabilities)": jobCapabilities, "AT(job, calls)": jobCalls,
 	"AT(job, setup_calls)": jobSetupCalls, "AT(job, sequences)": jobSequences, "AT(job, vars)": jobVars,
 	"AT(job, sequence)": jobSequence, "AT(job, results_at)": jobResultsAt, "AT(job, calls_at)": jobCallsAt,
-	"sizeof(struct job)": jobSize, "JOB_FRESH": flagFresh, "JOB_BARRIER": flagBarrier,
+	"AT(job, size)": jobTotalSize, "sizeof(struct job)": jobSize, "JOB_FRESH": flagFresh, "JOB_BARRIER": flagBarrier,
 	"AT(sequence, first)": 0, "AT(sequence, end)": 2, "AT(sequence, cpu)": 4, "sizeof(struct sequence)": sequenceSize,
 
 	"AT(call, args)": 0, "AT(call, number)": callNumber, "AT(call, ops_at)": callOpsAt,
