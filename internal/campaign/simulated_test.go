@@ -29,7 +29,10 @@ pause()
 bpf()
 `
 	constants = "__NR_open = 2\n__NR_ioctl = 16\n__NR_read = 0\n__NR_getpid = 39\n__NR_sync = 162\n__NR_pause = 34\n__NR_bpf = 321\n"
-	crashLog  = "BUG: KASAN: slab-use-after-free in safe_pull+0x10/0x20\nRead of size 8 at addr ffff888000000000 by task x/1\nCall Trace:\n <TASK>\n safe_pull+0x10/0x20\n </TASK>\n"
+	crashLog  = `[ 1.0] BUG: KASAN: slab-use-after-free in safe_pull+0x10/0x20
+[ 1.0] Call Trace:
+[ 1.0]  safe_pull+0x10/0x20
+`
 )
 
 var combination = []uint64{0x1badc0de5eed, 0x7ea5ed0ff1ce}
@@ -37,7 +40,9 @@ var combination = []uint64{0x1badc0de5eed, 0x7ea5ed0ff1ce}
 // Its blocks, besides one for the entry of each call.
 const (
 	blockBadSafe cover.Block = 100 + iota
-	blockDialed              // and the next, for the second number
+	blockDialing             // and the next, for the second number
+	_
+	blockDialed // likewise
 	_
 	blockPulled
 	blockNoMemory // read's third allocation fails
@@ -115,7 +120,7 @@ func (k *simulated) execute(j *job.Job, noise *rand.Rand) *job.Result {
 			if j.Collect == job.Comparisons {
 				out.Comparisons = []job.Comparison{{At: cover.Block(step), Size: 8, Const: true, A: combination[step], B: code}}
 			}
-			if hit(blockPulled + 100 + cover.Block(step)); code == combination[step] {
+			if hit(blockDialing + cover.Block(step)); code == combination[step] {
 				hit(blockDialed + cover.Block(step))
 				dialed[safe]++
 			}

@@ -104,7 +104,6 @@ func (b *builder) nudged(a *prog.Int) uint64 {
 	case *syzlang.Len:
 		return pick(b.dice, []uint64{a.Val + step, a.Val + step, b.upTo(a.Val), b.integer(scalar.Bits)}) & scalar.Mask()
 	case *syzlang.Int:
-		// A range often keeps a call from being slow or harmful, so it is left only by a small step.
 		if b.percent(20) {
 			return (a.Val + step) & scalar.Mask()
 		}

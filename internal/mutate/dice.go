@@ -50,8 +50,9 @@ func (d dice) inRange(t *syzlang.Int) uint64 {
 	steps := (t.Max - t.Min) / t.Step
 	var step uint64
 	switch n := d.IntN(100); {
-	case n < 2:
-		return d.integer(t.Bits)
+	case n < 1:
+		// A range often keeps a call from being slow or harmful, so it is seldom left, and mostly by one step.
+		return pick(d, []uint64{t.Min - t.Step, t.Max + t.Step, d.integer(t.Bits)}) & t.Mask()
 	case n < 12:
 	case n < 22:
 		step = steps

@@ -1,0 +1,242 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/prometheus/procfs"
+
+	"github.com/quern-fuzz/quern/internal/store"
+	"github.com/quern-fuzz/quern/internal/vm/vmtest"
+)
+
+// These tests run the command on real kernels in QEMU.
+
+const (
+	plantedPatch = "testdata/eventfd-use-after-free.patch"
+	plantedTitle = "KASAN: slab-use-after-free Read in eventfd_write"
+	// Enough calls that the corpus keeps growing, and few enough that the planted bug soon falls.
+	nearPlanted = "eventfd*,*$eventfd,timerfd*,epoll*,pipe*,dup*,close"
+)
+
+func quern[T any](t *testing.T, want int, args ...string) (result T, stderr string) {
+	t.Helper()
+	var stdout, progress bytes.Buffer
+	if got := execute(t.Context(), append(args, "--json"), &stdout, &progress); got != want {
+		t.Fatalf("%q: status %d, want %d\n%s%s", args, got, want, &progress, &stdout)
+	}
+	if err := json.Unmarshal(stdout.Bytes(), &result); err != nil {
+		t.Fatalf("%q: %v\n%s", args, err, &stdout)
+	}
+	return result, progress.String()
+}
+
+func plantedKernel(t *testing.T) string {
+	vmtest.Config(t)
+	k, _ := quern[builtKernel](t, exitDone, "kernel", "build", "--patch", plantedPatch)
+	return k.Dir
+}
+
+// running is a campaign in a process of its own.
+type running struct {
+	*exec.Cmd
+	t      *testing.T
+	stdout bytes.Buffer
+	lines  *bufio.Scanner
+	said   strings.Builder
+}
+
+func startFuzz(t *testing.T, args ...string) *running {
+	r := &running{Cmd: exec.CommandContext(t.Context(), "quern", append([]string{"fuzz", "--vms", "1", "--verbose", "--json"}, args...)...), t: t}
+	r.Stdout = &r.stdout
+	stderr, err := r.StderrPipe()
+	if err == nil {
+		err = r.Start()
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	r.lines = bufio.NewScanner(stderr)
+	return r
+}
+
+// await reads up to a line that has text, and reports whether one came before the end.
+func (r *running) await(text string) bool {
+	for r.lines.Scan() {
+		if fmt.Fprintln(&r.said, r.lines.Text()); strings.Contains(r.lines.Text(), text) {
+			return true
+		}
+	}
+	return false
+}
+
+// finish returns the exit status.
+func (r *running) finish() int {
+	r.await("\x00")
+	_ = r.Wait() // the status says it all
+	return r.ProcessState.ExitCode()
+}
+
+func (r *running) children() []procfs.Proc {
+	all, err := procfs.AllProcs()
+	if err != nil {
+		r.t.Fatal(err)
+	}
+	return slices.DeleteFunc(all, func(p procfs.Proc) bool {
+		stat, err := p.Stat()
+		return err != nil || stat.PPID != r.Process.Pid || !strings.HasPrefix(stat.Comm, "qemu")
+	})
+}
+
+func TestCampaignFindsPlantedBug(t *testing.T) {
+	kernel, dir := plantedKernel(t), t.TempDir()
+	r := startFuzz(t, "--kernel", kernel, "--workdir", dir, "--calls", nearPlanted, "--programs", "60000", "--seed", "1", "--fail-on-finding")
+	if !r.await(plantedTitle) {
+		t.Fatalf("status %d without the bug:\n%s", r.finish(), &r.said)
+	}
+	if _, stderr := quern[failure](t, exitEnvironment, "fuzz", "--workdir", dir); !strings.Contains(stderr, "another 'quern fuzz' is running") {
+		t.Errorf("a second campaign said %q", stderr)
+	}
+	// The VM is replaced, and the campaign goes on until Ctrl-C.
+	if !r.await("New input") || r.Process.Signal(os.Interrupt) != nil || r.finish() != exitCheckFailed {
+		t.Fatalf("status %d:\n%s", r.ProcessState.ExitCode(), &r.said)
+	}
+	var result fuzzResult
+	if err := json.Unmarshal(r.stdout.Bytes(), &result); err != nil || len(result.Findings) != 1 {
+		t.Fatalf("%v\n%s", err, &r.stdout)
+	}
+
+	id := result.Findings[0].ID
+	shown, _ := quern[shownFinding](t, exitDone, "findings", "show", id, "--history", "--workdir", dir)
+	if !strings.Contains(shown.Log, "Freed by task") || !strings.Contains(shown.History, "\n"+shown.Program+"\n") {
+		t.Errorf("the log is incomplete, or the history lacks the program:\n%s\n%s", shown.Log, shown.Program)
+	}
+	program := filepath.Join(t.TempDir(), "crash.syz")
+	if err := os.WriteFile(program, []byte(shown.Program), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	if again, _ := quern[runResult](t, exitDone, "run", "--kernel", kernel, program); len(again.Findings) != 1 || again.Findings[0].ID != id {
+		t.Errorf("the stored program gave %v:\n%s", again.Findings, shown.Program)
+	}
+}
+
+func TestCampaignResumesAndReplays(t *testing.T) {
+	vmtest.Config(t)
+	args := []string{"--vms", "1", "--workdir", t.TempDir()}
+	first, _ := quern[fuzzResult](t, exitDone, append(args, "fuzz", "--programs", "1500", "--seed", "1")...)
+	if first.Programs != 1500 || first.Corpus < 20 || first.Blocks < 5000 || first.NewInputs < first.Programs/2 || first.EnabledCalls < 400 {
+		t.Errorf("got %+v", first)
+	}
+	replayed, _ := quern[replayResult](t, exitDone, append(args, "corpus", "replay")...)
+	if replayed.Programs != first.Corpus || replayed.Claimed != first.Blocks || replayed.Ratio < 0.97 {
+		t.Errorf("of %d blocks, got %+v", first.Blocks, replayed)
+	}
+	second, stderr := quern[fuzzResult](t, exitDone, append(args, "fuzz", "--programs", "1")...)
+	if second.Blocks != first.Blocks || second.Corpus != first.Corpus || second.NewInputs != 1 || !strings.Contains(stderr, "Resuming") {
+		t.Errorf("after %d blocks, got %+v\n%s", first.Blocks, second, stderr)
+	}
+}
+
+func TestCallsThatTheKernelLacksAreDropped(t *testing.T) {
+	vmtest.Config(t)
+	dir := t.TempDir()
+	for name, text := range map[string]string{
+		"odd.txt": "resource sock_odd[sock]\nsocket$odd(family const[45], type const[2], protocol const[0]) sock_odd\n" +
+			"listen$odd(s sock_odd, n int32)\ntuxcall$odd()\nopen$odd(path ptr[in, string[\"/dev/odd\"]], flags const[0]) fd\n",
+		"odd.txt.const": "__NR_socket = 41\n__NR_listen = 50\n__NR_tuxcall = 184\n__NR_open = 2\n",
+	} {
+		if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	result, _ := quern[fuzzResult](t, exitDone, "fuzz", "--vms", "1", "--workdir", t.TempDir(), "--descriptions", dir, "--calls", "*$odd,getpid", "--programs", "10")
+	for _, name := range []string{"socket$odd", "listen$odd", "tuxcall$odd", "open$odd"} {
+		if result.DroppedCalls[name] == "" {
+			t.Errorf("%s is not among the dropped calls: %v", name, result.DroppedCalls)
+		}
+	}
+}
+
+var (
+	announcedInput   = regexp.MustCompile(`New input (\w+):`)
+	announcedFinding = regexp.MustCompile(`Finding (\w+)`)
+)
+
+func TestKillLosesNothing(t *testing.T) {
+	kernel, dir := plantedKernel(t), t.TempDir()
+	seed := rand.Uint64()
+	t.Log("seed", seed)
+	random := rand.New(rand.NewPCG(seed, 0))
+	inputs, findings := 0, 0
+	for round := range 20 {
+		// Some kills fall in the start-up and the boot, some among the writes, and one just after a crash.
+		trigger, spread, calls := "", 2*time.Second>>random.IntN(7), "*"
+		switch {
+		case round == 3:
+			trigger, spread, calls = plantedTitle, time.Millisecond, nearPlanted
+		case round > 3 && round%2 == 1:
+			trigger, spread = "New input", time.Second
+		}
+		r := startFuzz(t, "--kernel", kernel, "--workdir", dir, "--calls", calls, "--programs", "60000")
+		if trigger != "" && !r.await(trigger) {
+			t.Fatalf("round %d: status %d:\n%s", round, r.finish(), &r.said)
+		}
+		time.Sleep(time.Duration(random.Int64N(int64(spread))))
+		vms := r.children()
+		if err := r.Process.Kill(); err != nil || r.finish() != -1 || trigger == "New input" && len(vms) == 0 {
+			t.Fatalf("round %d: %v, %v, %d VMs:\n%s", round, err, r.ProcessState, len(vms), &r.said)
+		}
+		for _, vm := range vms {
+			awaitDeath(t, vm)
+		}
+		i, f := checkAnnounced(t, dir, r.said.String())
+		inputs, findings = inputs+i, findings+f
+	}
+	t.Logf("%d inputs and %d findings were announced", inputs, findings)
+}
+
+func awaitDeath(t *testing.T, p procfs.Proc) {
+	for deadline := time.Now().Add(10 * time.Second); ; time.Sleep(10 * time.Millisecond) {
+		if stat, err := p.Stat(); err != nil || stat.State == "Z" {
+			return
+		}
+		if time.Now().After(deadline) {
+			t.Fatalf("QEMU %d outlived Quern", p.PID)
+		}
+	}
+}
+
+func checkAnnounced(t *testing.T, dir, said string) (inputs, findings int) {
+	db, err := store.Open(dir)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer db.Close()
+	corpus, err := db.Corpus(store.Fuzz, "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, m := range announcedInput.FindAllStringSubmatch(said, -1) {
+		if inputs++; !slices.ContainsFunc(corpus.Inputs, func(in store.Input) bool { return in.Hash == m[1] }) {
+			t.Errorf("input %s is lost", m[1])
+		}
+	}
+	for _, m := range announcedFinding.FindAllStringSubmatch(said, -1) {
+		findings++
+		if sighting, _, err := db.BestSighting(m[1]); err != nil || len(sighting.Log) == 0 || len(sighting.History) == 0 {
+			t.Errorf("finding %s is lost: %v", m[1], err)
+		}
+	}
+	return inputs, findings
+}

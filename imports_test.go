@@ -1,0 +1,55 @@
+package quern_test
+
+import (
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// A package may import only those of earlier layers.
+var layers = [][]string{
+	{"syzlang", "internal/userinput", "internal/cachedir", "internal/cover"},
+	{"prog", "descriptions", "guest", "internal/kernel"},
+	{"internal/job", "internal/config", "internal/extract"},
+	{"internal/wire", "internal/finding", "internal/mutate"},
+	{"internal/vm", "internal/store", "internal/calls"},
+	{"internal/campaign"},
+	{"internal/bench"},
+	{"cmd/quern"},
+}
+
+// The loop runs on any job.Runner, and the public packages stand alone.
+var forbidden = map[string][]string{
+	"internal/campaign": {"internal/vm", "internal/kernel"},
+	"syzlang":           {"internal/"},
+	"prog":              {"internal/"},
+}
+
+func TestImportsPointOneWay(t *testing.T) {
+	const module = "github.com/quern-fuzz/quern/"
+	listed, err := exec.Command("go", "list", "-f", `{{if .GoFiles}}{{.ImportPath}} {{join .Imports " "}}{{end}}`, "./...").Output()
+	if err != nil {
+		t.Fatal(err)
+	}
+	layer := func(pkg string) int {
+		return slices.IndexFunc(layers, func(l []string) bool { return slices.Contains(l, pkg) })
+	}
+	for line := range strings.Lines(string(listed)) {
+		paths := strings.Fields(line)
+		pkg := strings.TrimPrefix(paths[0], module)
+		if strings.HasSuffix(pkg, "test") {
+			continue // helpers of tests, which are in no layer, so that nothing else may import them
+		}
+		if layer(pkg) < 0 {
+			t.Errorf("%s is in no layer", pkg)
+		}
+		for _, path := range paths[1:] {
+			imported, ours := strings.CutPrefix(path, module)
+			banned := slices.ContainsFunc(forbidden[pkg], func(prefix string) bool { return strings.HasPrefix(imported, prefix) })
+			if ours && (banned || layer(imported) < 0 || layer(imported) >= layer(pkg)) {
+				t.Errorf("%s imports %s", pkg, imported)
+			}
+		}
+	}
+}
