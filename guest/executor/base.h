@@ -25,6 +25,7 @@ enum {
 	FD_WORKDIR,
 	FD_NULL,
 	FD_CHANNEL,
+	FD_FILTER,
 	FD_LIMIT = 256,
 };
 

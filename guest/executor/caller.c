@@ -5,6 +5,7 @@
 #include <linux/capability.h>
 #include <pthread.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -85,35 +86,62 @@ static bool open_own_file(struct caller *caller, const char *name, int flags, in
 	return reserve_fd(openat(FD_PROC, path, flags), to);
 }
 
-static bool arm_fault(struct caller *self, unsigned nth)
+static void arm_fault(struct caller *self, uint32_t index, unsigned nth)
 {
 	if (!self->has_fail_fd)
 		self->has_fail_fd = open_own_file(self, "fail-nth", O_RDWR, FD_FAIL_NTH + self->index);
 	char text[16];
-	return self->has_fail_fd && write(FD_FAIL_NTH + self->index, text, sprintf(text, "%u", nth)) > 0;
+	if (self->has_fail_fd && write(FD_FAIL_NTH + self->index, text, sprintf(text, "%u", nth)) > 0)
+		STORE(self->armed, index + 1);
 }
 
-// The count reaches zero when the fault is injected. Reading and clearing it copy from user memory,
-// which counts too, so a read that fails means that the call fell just short.
-static bool disarm_fault(struct caller *self)
+// The count reaches zero when the fault is injected. A thread that reads and clears its own count
+// copies user memory, which counts too, so a read that fails means that the call fell just short.
+static void disarm_fault(struct caller *caller)
 {
-	int fd = FD_FAIL_NTH + self->index;
+	uint32_t armed = LOAD(caller->armed);
+	if (!armed || !SWAP_IF(caller->armed, armed, 0))
+		return;
+	int fd = FD_FAIL_NTH + caller->index;
 	char left[16];
-	bool injected = pread(fd, left, sizeof(left), 0) > 0 && left[0] == '0';
-	if (!injected && write(fd, "0", 1) < 0 && errno != EFAULT)
+	if (pread(fd, left, sizeof(left), 0) > 0 && left[0] == '0')
+		SET_BITS(results_of(run.job)[armed - 1].flags, CALL_FAULTED);
+	else if (write(fd, "0", 1) < 0 && errno != EFAULT)
 		SET_BITS(run.dirt, DIRT_PROCESS);
-	return injected;
 }
 
-static inline long raw_syscall(uint64_t number, const uint64_t args[6])
+// In assembly, so that there is one instruction at which a program's calls are made.
+long raw_syscall(uint64_t number, const uint64_t args[6]);
+extern const char syscall_site[], syscall_done[];
+__asm__(".pushsection .text\n"
+	"raw_syscall: mov %rdi, %rax\n"
+	"	mov (%rsi), %rdi; mov 16(%rsi), %rdx; mov 24(%rsi), %r10\n"
+	"	mov 32(%rsi), %r8; mov 40(%rsi), %r9; mov 8(%rsi), %rsi\n"
+	"syscall_site: syscall\n"
+	"syscall_done: ret\n"
+	".popsection");
+
+// Some calls, such as a wait for a PI futex, restart after any signal. They are stepped over.
+static void on_interrupt(int signal, siginfo_t *info, void *context)
 {
-	register uint64_t r10 __asm__("r10") = args[3], r8 __asm__("r8") = args[4], r9 __asm__("r9") = args[5];
-	long value;
-	__asm__ volatile("syscall"
-			 : "=a"(value)
-			 : "a"(number), "D"(args[0]), "S"(args[1]), "d"(args[2]), "r"(r10), "r"(r8), "r"(r9)
-			 : "rcx", "r11", "memory");
-	return value;
+	(void)signal;
+	greg_t *registers = ((ucontext_t *)context)->uc_mcontext.gregs;
+	if (info->si_code == SI_TKILL && registers[REG_RIP] == (greg_t)syscall_site) {
+		registers[REG_RIP] = (greg_t)syscall_done;
+		registers[REG_RAX] = -EINTR;
+	}
+}
+
+void catch_interrupts(void)
+{
+	sigaction(SIGNAL_INTERRUPT, &(struct sigaction){.sa_sigaction = on_interrupt, .sa_flags = SA_SIGINFO}, NULL);
+}
+
+void interrupt(struct caller *caller)
+{
+	// A fault that hit the signal's delivery would kill the worker.
+	disarm_fault(caller);
+	syscall(SYS_tkill, caller->tid, SIGNAL_INTERRUPT);
 }
 
 static bool is_error(long value)
@@ -149,15 +177,15 @@ static bool make_call(struct caller *self, uint32_t index)
 		return true;
 	}
 
-	bool armed = call->fail_nth && arm_fault(self, call->fail_nth);
+	if (call->fail_nth)
+		arm_fault(self, index, call->fail_nth);
 	result->caller = self->index;
 	result->begin = result->end = trace_position(self->index);
 	SET_BITS(result->flags, CALL_STARTED);
 	STORE(self->ticket, index + 1);
 	long value = invoke(call, args);
 	trace_close(result);
-	if (armed && disarm_fault(self))
-		SET_BITS(result->flags, CALL_FAULTED);
+	disarm_fault(self);
 	note_dirt(call, args, value);
 	result->value = value;
 	if (is_error(value))

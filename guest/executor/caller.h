@@ -21,6 +21,7 @@ struct caller {
 	// While the thread is in a call, its index plus one. A watcher that clears this has taken the
 	// lane away.
 	uint32_t ticket;
+	uint32_t armed; // the call's index plus one, while a fault may be injected
 	bool has_stat_fd, has_fail_fd;
 };
 
@@ -42,6 +43,10 @@ extern struct caller callers[CALLERS];
 struct caller *take_caller(void);
 // Sets a taken caller to drive a lane.
 void start_driver(struct caller *caller, struct lane *lane);
+// Makes SIGNAL_INTERRUPT end the call that it meets.
+void catch_interrupts(void);
+// Ends the call that a thread sleeps in.
+void interrupt(struct caller *caller);
 // Returns the thread's state as /proc spells it: R, S, D and so on.
 char state_of(struct caller *caller);
 // Sleeps until a caller goes idle, if none has since run.events was seen, but at most micros.

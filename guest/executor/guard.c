@@ -1,10 +1,12 @@
 #include "guard.h"
 
 #include <fcntl.h>
+#include <linux/ethtool.h>
 #include <linux/fs.h>
 #include <linux/kcov.h>
 #include <linux/sched.h>
 #include <linux/sockios.h>
+#include <net/if.h>
 #include <netinet/in.h>
 #include <signal.h>
 #include <sys/ioctl.h>
@@ -162,7 +164,8 @@ bool is_refused(uint32_t number, const uint64_t args[6])
 	case SYS_ioctl:
 		return is_refused_ioctl(args[1]);
 	case SYS_close_range:
-		return (uint32_t)args[0] < FD_LIMIT && (uint32_t)args[1] >= FD_RESERVED;
+		// Nothing is ever executed, so marking descriptors does no harm.
+		return !(args[2] & CLOSE_RANGE_CLOEXEC) && (uint32_t)args[0] < FD_LIMIT && (uint32_t)args[1] >= FD_RESERVED;
 	case SYS_mknod:
 		return is_forbidden_device(args[1], args[2]);
 	case SYS_mknodat:
@@ -254,9 +257,28 @@ static uint32_t dirt_in_memory(uint32_t number, const uint64_t args[6], long val
 	return 0;
 }
 
-static uint32_t dirt_of_ioctl(uint32_t command)
+static uint32_t dirt_of_ethtool(const struct ifreq *request)
+{
+	const void *data = NULL;
+	uint32_t command = 0;
+	if (copy_guarded(&data, &request->ifr_data, sizeof(data)) && data)
+		copy_guarded(&command, data, sizeof(command));
+	switch (command) {
+	case ETHTOOL_GSET: case ETHTOOL_GDRVINFO: case ETHTOOL_GMSGLVL: case ETHTOOL_GLINK: case ETHTOOL_GCOALESCE:
+	case ETHTOOL_GRINGPARAM: case ETHTOOL_GRXCSUM: case ETHTOOL_GTXCSUM: case ETHTOOL_GSG: case ETHTOOL_GTSO:
+	case ETHTOOL_GGSO: case ETHTOOL_GGRO: case ETHTOOL_GFLAGS: case ETHTOOL_GFEATURES: case ETHTOOL_GSSET_INFO:
+	case ETHTOOL_GSTRINGS: case ETHTOOL_GSTATS: case ETHTOOL_GPERMADDR: case ETHTOOL_GCHANNELS:
+	case ETHTOOL_GET_TS_INFO:
+		return 0;
+	}
+	return DIRT_NETWORK;
+}
+
+static uint32_t dirt_of_ioctl(uint32_t command, uint64_t argument)
 {
 	switch (command) {
+	case SIOCETHTOOL:
+		return dirt_of_ethtool((const struct ifreq *)argument);
 	case FS_IOC_SETFLAGS:
 	case FS_IOC_FSSETXATTR:
 		return DIRT_ATTRIBUTES;
@@ -304,12 +326,11 @@ static uint32_t dirt_by_arguments(uint32_t number, const uint64_t args[6])
 	case SYS_dup3:
 		return (uint32_t)args[1] <= STDERR_FILENO ? DIRT_STDIO : 0;
 	case SYS_close_range:
-		// Flags may give the thread a descriptor table of its own.
-		return (uint32_t)args[2] & 2 ? DIRT_PROCESS : DIRT_STDIO;
+		return args[2] & CLOSE_RANGE_UNSHARE ? DIRT_PROCESS : DIRT_STDIO;
 	case SYS_fcntl:
 		return (uint32_t)args[1] == F_SETSIG ? DIRT_SIGNALS : 0;
 	case SYS_ioctl:
-		return dirt_of_ioctl(args[1]);
+		return dirt_of_ioctl(args[1], args[2]);
 	case SYS_setsockopt:
 		return option_changes_network(args[1], args[2]) ? DIRT_NETWORK : 0;
 	case SYS_socket: {

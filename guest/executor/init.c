@@ -74,7 +74,7 @@ static bool outlive(pid_t worker)
 	}
 }
 
-static void finish_job(enum ending ending)
+static void finish_job(enum ending ending, uint64_t start)
 {
 	struct job *job = job_numbered(control->finished);
 	for (unsigned i = 0; i < job->calls; i++) {
@@ -82,8 +82,7 @@ static void finish_job(enum ending ending)
 		if ((result->flags & (CALL_STARTED | CALL_RETURNED)) == CALL_STARTED)
 			trace_close(result);
 	}
-	if (ending == ENDED_TIMEOUT)
-		job->micros = job->timeout_ms * 1000;
+	job->micros = now_micros() - start;
 	if (job->ending == ENDED_CLEAN)
 		job->ending = ending;
 	ADD(control->finished, 1);
@@ -127,7 +126,7 @@ int main(void)
 		stillborn = LOAD(control->started) == started ? stillborn + 1 : 0;
 		clean_up_after(bequest);
 		if (job_is_running())
-			finish_job(timed_out ? ENDED_TIMEOUT : ENDED_DIED);
+			finish_job(timed_out ? ENDED_TIMEOUT : ENDED_DIED, bequest->job_start);
 	}
 	errno = ECHILD;
 	fail("workers keep dying before their first job");

@@ -13,11 +13,13 @@
 #define DATA_END (DATA_BASE + DATA_SIZE)
 // Larger pieces are cheaper to drop than to zero.
 #define ZERO_LIMIT (64u << 10)
+// Ranges that are this close are restored together: one mmap costs as much as several calls.
+#define MERGE_GAP (64u << 10)
 
 static uint64_t vars[MAX_VARS];
 static bool var_set[MAX_VARS];
 
-static struct {
+static struct range {
 	uint64_t start, end;
 } remapped[128];
 static uint32_t remapped_count;
@@ -214,12 +216,32 @@ static bool zero(const struct op *op)
 	return copy_guarded((void *)start, NULL, op->len);
 }
 
+static int by_start(const void *a, const void *b)
+{
+	uint64_t x = ((const struct range *)a)->start, y = ((const struct range *)b)->start;
+	return (x > y) - (x < y);
+}
+
+static bool restore_mappings(void)
+{
+	uint32_t count = remapped_count < COUNT(remapped) ? remapped_count : COUNT(remapped);
+	remapped_count = 0;
+	if (count > 1)
+		qsort(remapped, count, sizeof(remapped[0]), by_start);
+	bool good = true;
+	for (uint32_t i = 0; i < count;) {
+		struct range all = remapped[i];
+		for (; i < count && remapped[i].start <= all.end + MERGE_GAP; i++)
+			if (remapped[i].end > all.end)
+				all.end = remapped[i].end;
+		good &= restore_mapping(all.start, all.end);
+	}
+	return good;
+}
+
 bool restore_memory(struct job *job)
 {
-	bool good = true;
-	for (uint32_t i = 0; i < remapped_count && i < COUNT(remapped); i++)
-		good &= restore_mapping(remapped[i].start, remapped[i].end);
-	remapped_count = 0;
+	bool good = restore_mappings();
 	for (unsigned i = 0; i < job->calls; i++) {
 		const struct call *call = &calls_of(job)[i];
 		struct op *op = first_op(job, call);

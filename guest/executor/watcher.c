@@ -3,11 +3,9 @@
 #include <errno.h>
 #include <pthread.h>
 #include <sched.h>
-#include <unistd.h>
 
 #include "caller.h"
 #include "channel.h"
-#include "syscalls.h"
 
 // An uninterruptible sleep is for a disk or for RCU, and ends by itself. Going on at once would
 // leave later calls without the resource that this one makes.
@@ -33,7 +31,7 @@ static bool unblock(struct caller *caller)
 			return true;
 		// A colliding call may be merely slow. One that a watcher gave up on is known to sleep.
 		if (!LOAD(caller->ticket) ? caller->lane != NULL : state_of(caller) == 'S')
-			syscall(SYS_tkill, caller->tid, SIGNAL_INTERRUPT);
+			interrupt(caller);
 		if (!LOAD(caller->busy))
 			return true;
 		if (!deadline)

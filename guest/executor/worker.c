@@ -22,11 +22,6 @@
 // These stay blocked, so that a program can send them to itself and read them from a signalfd.
 static const int held_signals[] = {SIGUSR1, SIGUSR2, 34, 35};
 
-static void on_interrupt(int signal)
-{
-	(void)signal;
-}
-
 // Ignoring a signal again discards it wherever it is pending.
 static void discard_held_signals(void)
 {
@@ -44,8 +39,7 @@ void prepare_workers(void)
 	for (int number = 1; number < NSIG; number++)
 		if (number != SIGCHLD)
 			signal(number, SIG_IGN);
-	// Without SA_RESTART, the call that it interrupts returns.
-	sigaction(SIGNAL_INTERRUPT, &(struct sigaction){.sa_handler = on_interrupt}, NULL);
+	catch_interrupts();
 	catch_faults();
 	sigset_t held;
 	sigemptyset(&held);
@@ -137,7 +131,7 @@ void work(struct bequest *bequest)
 			enter_workdir();
 		}
 
-		uint64_t start = now_micros();
+		uint64_t start = bequest->job_start = now_micros();
 		ADD(control->started, 1);
 		run.dirt = own_mounts ? DIRT_PROCESS : 0;
 		forget_vars(job->vars);

@@ -7,6 +7,7 @@
 struct bequest {
 	bool orderly; // it left by itself, between jobs
 	uint32_t dirt;
+	uint64_t job_start;
 	char complaint[COMPLAINT_SIZE];
 };
 

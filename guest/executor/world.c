@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/filter.h>
 #include <linux/random.h>
 #include <net/if.h>
 #include <sched.h>
@@ -90,6 +91,16 @@ static void seed_random(void)
 	close(fd);
 }
 
+// The JIT sets up a large pack of memory for its first program, and frees it with the last. One
+// filter that stays spares every job that attaches another from paying for both.
+static void keep_jit_warm(void)
+{
+	struct sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
+	struct sock_fprog filter = {1, &drop};
+	if (reserve_fd(socket(AF_UNIX, SOCK_DGRAM, 0), FD_FILTER))
+		setsockopt(FD_FILTER, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof(filter));
+}
+
 // Programs run as root. What would let them forge or silence a report, or change the world for
 // later programs, is taken away.
 static void lock_down(void)
@@ -124,6 +135,7 @@ bool build_world(void)
 	    !reserve_fd(open("/dev/null", O_RDWR), FD_NULL))
 		fail("open /proc and /dev/null");
 	seed_random();
+	keep_jit_warm();
 	set_sysctls();
 	bool faults = set_up_faults();
 	lock_down();

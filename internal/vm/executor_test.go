@@ -102,6 +102,8 @@ func testBlockedCalls(t *testing.T, m *machine) {
 			t.Errorf("call %d has no trace", i+1)
 		}
 	}
+	// The kernel restarts FUTEX_WAIT_REQUEUE_PI after a signal.
+	m.expect(t, job.Clean, "futex(&AUTO=0x0, 0x8b, 0x0, 0x0, &AUTO=0x0) # blocked EINTR")
 	// More than there are threads.
 	m.expect(t, job.Clean, strings.Repeat("pause() # blocked EINTR\n", 20)+"getpid()")
 	if m.worker(t) != worker {
@@ -164,7 +166,6 @@ func testCleanUp(t *testing.T, m *machine) {
 }
 
 func testRetirement(t *testing.T, m *machine) {
-	const interfaceLo = `'lo\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00`
 	for _, text := range []string{
 		`eventfd2(0x0, 0x0)
 		msgget(0x1, 0x600)
@@ -179,7 +180,12 @@ func testRetirement(t *testing.T, m *machine) {
 		// Reads the loopback device's flags, and takes it down.
 		`r0 = socket(0x2, 0x2, 0x0)
 		ioctl$interface(r0, 0x8913, &AUTO='lo'/40) # x6c6f000000000000000000000000000049
-		ioctl$interface(r0, 0x8914, &AUTO=` + interfaceLo + `\x00'/40)`,
+		ioctl$interface(r0, 0x8914, &AUTO='lo'/40)`,
+
+		// Turns its receive offload off.
+		`r0 = socket(0x2, 0x2, 0x0)
+		ioctl$ethtool(r0, 0x8946, &AUTO={'lo'/16, &AUTO=[0x2b, 0x0]}) # x2b00000001
+		ioctl$ethtool(r0, 0x8946, &AUTO={'lo'/16, &AUTO=[0x2c, 0x0]})`,
 	} {
 		for range 2 {
 			worker := m.worker(t)
@@ -189,7 +195,11 @@ func testRetirement(t *testing.T, m *machine) {
 			}
 		}
 	}
-	m.expect(t, job.Clean, `setrlimit(0x99, &AUTO=[0x3, 0x3]) # EINVAL`)
+	// A call that fails changes nothing, nor does a question.
+	m.expect(t, job.Clean, `
+		setrlimit(0x99, &AUTO=[0x3, 0x3]) # EINVAL
+		r0 = socket(0x2, 0x2, 0x0)
+		ioctl$ethtool(r0, 0x8946, &AUTO={'lo'/16, &AUTO=[0x2b, 0x0]})`)
 	if worker := m.worker(t); m.expect(t, job.Clean, "getpid()", fresh).Calls[0].Value == worker {
 		t.Error("a job that wants a fresh worker got the old one")
 	}
@@ -214,6 +224,7 @@ func testRefusals(t *testing.T, m *machine) {
 		close(0x1000000e0) # refused
 		dup2(0x0, 0xe1) # refused
 		close_range(0x3, 0xffffffff, 0x0) # refused
+		close_range(0x3, 0xffffffff, 0x4)
 		munmap(0x7f0000000000, 0xfffffff000) # refused
 		mprotect(0x7ffff7000000, 0x1000000, 0x0) # refused
 		madvise(0x7ffff7000000, 0x1000000, 0x4) # refused
@@ -263,6 +274,7 @@ func testFaults(t *testing.T, m *machine) {
 	// A fault that is not reached must neither be claimed nor hit a later call.
 	for nth := 1; nth <= 5; nth++ {
 		m.expect(t, job.Clean, fmt.Sprintf("getuid() (fail_nth: %d)\n", nth)+strings.Repeat("pipe(&AUTO=[0x0, 0x0])\n", 2))
+		m.expect(t, job.Clean, fmt.Sprintf("pause() (fail_nth: %d) # blocked EINTR", nth))
 	}
 }
 
