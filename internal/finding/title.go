@@ -44,7 +44,7 @@ var forms = []form{
 
 var (
 	// The time, and the caller's id where the kernel has CONFIG_PRINTK_CALLER.
-	prefix = regexp.MustCompile(`^(?:\[ *[\d.]+\])?(?:\[ *[CT]\d+\])? ?`)
+	prefix = regexp.MustCompile(`^(?:\[ *[CT]?[\d.]+\]){1,2} ?`)
 	// A frame that the unwinder only guessed starts with a question mark, and does not match.
 	frame  = regexp.MustCompile(`^(?:RIP: 0010:| +)([A-Za-z_]\w*)(?:\.[\w.]+)?\+0x`)
 	access = regexp.MustCompile(`^(Read|Write) of size`)

@@ -178,8 +178,8 @@ type Client interface {
 	Up(Features)
 	// Next returns a job, or nil if there is none just now.
 	Next() *Job
-	// Deliver is called once for each job, in order, unless the Runner stops first. The result's
-	// traces are valid until it returns.
+	// Deliver is called once for each job, unless the Runner stops first: in order, but at once for
+	// one that is Invalid. The result's traces are valid until it returns.
 	Deliver(*Result)
 	// Down is called before the VM is replaced.
 	Down(*Outage)

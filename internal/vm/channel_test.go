@@ -129,24 +129,42 @@ func (l *ledger) Deliver(r *job.Result) {
 	}
 }
 
-var endedProcess = sync.OnceValues(func() (*os.Process, error) {
+var endedProcess = sync.OnceValues(func() (*exec.Cmd, error) {
 	cmd := exec.Command("true")
-	err := cmd.Run()
-	return cmd.Process, err
+	return cmd, cmd.Run()
 })
+
+func TestOnlyAnUnexplainedExitIsAReset(t *testing.T) {
+	cmd, err := endedProcess()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for line, want := range map[string]job.Cause{
+		"[    9.000000] lo: left promiscuous mode":                        job.Reset,
+		"[    9.000000] quern-guest: fatal: fork a worker: Out of memory": job.Broken,
+		"qemu-system-x86_64: terminating on signal 15 from pid 7 (sh)":    job.Broken,
+	} {
+		s := &session{cfg: &Config{IsReport: func([]byte) bool { return false }}}
+		s.vm = &booted{qemu: &qemu{console: &console{watch: s.watch}, status: cmd.ProcessState}}
+		fmt.Fprintln(s.vm.console, line)
+		if got := s.explainExit(); got.Cause != want {
+			t.Errorf("%s: got %+v", line, got)
+		}
+	}
+}
 
 // surviveGarbage plays a guest that follows a script, and checks that no job is lost or doubled.
 // Every eight bytes of the script are an action, a byte of choice, an offset and a value.
 func surviveGarbage(t rapid.TB, script []byte) {
 	ram := readyRAM()
-	process, err := endedProcess()
+	cmd, err := endedProcess()
 	if err != nil {
 		t.Fatal(err)
 	}
 	client := &ledger{program: mustParse(t, "r0 = eventfd2(0x0, 0x0)\nread(r0, &AUTO=\"\"/8, AUTO)")}
 	s := &session{
 		cfg:    &Config{CPUs: 1, Silence: time.Hour, IsReport: func([]byte) bool { return true }},
-		vm:     &booted{qemu: &qemu{console: &console{}, process: process, exited: make(chan struct{})}},
+		vm:     &booted{qemu: &qemu{console: &console{}, process: cmd.Process, exited: make(chan struct{})}},
 		client: client, jobTime: time.Millisecond,
 	}
 	if s.history, err = job.NewHistory(); err != nil {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -72,22 +73,58 @@ func wantLost(t *testing.T, jobs []*job.Job, results []*job.Result, lost int) {
 	}
 }
 
-// qemuOfThisTest returns the process id of this process's only QEMU.
-func qemuOfThisTest(t *testing.T) int {
-	all, err := procfs.AllProcs()
-	for _, p := range all {
-		if stat, err := p.Stat(); err == nil && stat.PPID == os.Getpid() && strings.HasPrefix(stat.Comm, "qemu") {
-			return p.PID
+// qemuOf waits until a process has started a QEMU, and returns its id.
+func qemuOf(t *testing.T, parent int) int {
+	for start := time.Now(); time.Since(start) < time.Minute; time.Sleep(50 * time.Millisecond) {
+		all, err := procfs.AllProcs()
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, p := range all {
+			if stat, err := p.Stat(); err == nil && stat.PPID == parent && strings.HasPrefix(stat.Comm, "qemu") {
+				return p.PID
+			}
 		}
 	}
-	t.Fatalf("there is no QEMU: %v", err)
+	t.Fatal("there is no QEMU")
 	return 0
+}
+
+func TestQEMUDiesWithItsParent(t *testing.T) {
+	const asParent = "QUERN_TEST_PARENT"
+	cfg := vmtest.Config(t)
+	if os.Getenv(asParent) != "" {
+		// A silent guest, so that no broken pipe can be what ends QEMU.
+		cfg.Accel, cfg.Cmdline = vm.Emulated, "loglevel=0"
+		<-start(t, cfg).running.Done()
+		return
+	}
+	parent := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
+	parent.Env = append(os.Environ(), asParent+"=1")
+	if err := parent.Start(); err != nil {
+		t.Fatal(err)
+	}
+	qemu, err := unix.PidfdOpen(qemuOf(t, parent.Process.Pid), 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer os.NewFile(uintptr(qemu), "QEMU").Close()
+	if err := parent.Process.Kill(); err != nil {
+		t.Fatal(err)
+	}
+	_ = parent.Wait() // it was killed
+	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+		var ended int
+		if ended, err = unix.Poll([]unix.PollFd{{Fd: int32(qemu), Events: unix.POLLIN}}, 20_000); err == nil && ended == 0 {
+			t.Errorf("QEMU lives on; killing it: %v", unix.PidfdSendSignal(qemu, unix.SIGKILL, nil, 0))
+		}
+	}
 }
 
 // Each step ends one boot, and leaves the jobs that the next has run.
 func TestOutages(t *testing.T) {
 	cfg := vmtest.Config(t)
-	cfg.RebootAfter, cfg.Silence = 30, 5*time.Second
+	cfg.RebootAfter, cfg.Silence = 30, 4*time.Second
 	m := start(t, cfg)
 
 	jobs := numbered(t, 0, 30)
@@ -121,7 +158,7 @@ func TestOutages(t *testing.T) {
 		t.Errorf("the log does not show where the task hangs:\n%s", o.Log)
 	}
 
-	if err := unix.Kill(qemuOfThisTest(t), unix.SIGKILL); err != nil {
+	if err := unix.Kill(qemuOf(t, os.Getpid()), unix.SIGKILL); err != nil {
 		t.Fatal(err)
 	}
 	m.worker(t)

@@ -1,6 +1,7 @@
 package vm
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -175,6 +176,10 @@ func (s *session) explainExit() *job.Outage {
 	}
 	if !s.vm.status.Success() {
 		return &job.Outage{Cause: job.Broken, Detail: "QEMU ended (" + s.vm.status.String() + ")"}
+	}
+	// QEMU's status is also success when it is asked to end.
+	if bytes.Contains(s.vm.console.text(), []byte(": terminating on signal")) {
+		return &job.Outage{Cause: job.Broken, Detail: "QEMU was ended by a signal"}
 	}
 	return &job.Outage{Cause: job.Reset, Detail: "the VM reset itself"}
 }
