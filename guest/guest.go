@@ -54,7 +54,7 @@ func (p Program) Initramfs(ctx context.Context, dir string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	defer os.RemoveAll(scratch)
+	defer func() { _ = os.RemoveAll(scratch) }() // what is left is only cache
 	binary, err := p.Compile(ctx, scratch)
 	if err != nil {
 		return "", err

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/quern-fuzz/quern/internal/cover"
 	"github.com/quern-fuzz/quern/internal/job"
@@ -13,7 +14,10 @@ import (
 
 // None of these brings the VM down, so they share one.
 func TestExecutor(t *testing.T) {
-	m := start(t, vmtest.Config(t))
+	cfg := vmtest.Config(t)
+	// On a busy host too, only a runaway may time out.
+	cfg.ProgramTimeout = 4 * time.Second
+	m := start(t, cfg)
 	for _, c := range []struct {
 		name string
 		test func(*testing.T, *machine)
@@ -81,8 +85,8 @@ func testTraces(t *testing.T, m *machine) {
 		t.Errorf("only %d jobs had the same %d PCs for getuid", same, len(getuid))
 	}
 
-	r := m.runAll(t, newJob(t, "mmap(0x0, 0x4000000, 0x3, 0x8022, 0xffffffffffffffff, 0x0)\ngetuid()"))[0]
-	if r.Ending != job.TimedOut && (!r.Calls[0].Status.Has(job.Overflowed) || len(r.Calls[1].Trace) == 0) {
+	r := m.expect(t, job.Clean, "mmap(0x0, 0x1000000, 0x3, 0x8022, 0xffffffffffffffff, 0x0)\ngetuid()")
+	if !r.Calls[0].Status.Has(job.Overflowed) || len(r.Calls[1].Trace) == 0 {
 		t.Errorf("a huge trace has status %#x, and the next has %d PCs", r.Calls[0].Status, len(r.Calls[1].Trace))
 	}
 }
@@ -389,6 +393,7 @@ func TestTwoCPUs(t *testing.T) {
 	cfg := vmtest.Config(t)
 	// Some of this much memory lies above the hole for devices.
 	cfg.CPUs, cfg.MemoryMB = 2, 2304
+	cfg.ProgramTimeout = 4 * time.Second
 	m := start(t, cfg)
 	testOrders(t, m, 0, 1)
 	testOrders(t, m, 1, 0)
