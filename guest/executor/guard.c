@@ -1,6 +1,7 @@
 #include "guard.h"
 
 #include <fcntl.h>
+#include <linux/bpf.h>
 #include <linux/ethtool.h>
 #include <linux/fs.h>
 #include <linux/kcov.h>
@@ -25,6 +26,9 @@ struct rule {
 	uint8_t fds; // a bit for each argument that is a descriptor
 	uint8_t dirt;
 };
+
+#define MAX_MAP_ENTRIES 4096
+#define MAX_MAP_BYTES (1u << 20)
 
 #define ARG(n) (1 << (n))
 #define RULE(name, fd_args, leaves) [SYS_##name] = {.known = true, .fds = (fd_args), .dirt = (leaves)}
@@ -152,6 +156,22 @@ static bool shares_memory(const uint64_t *clone_args)
 	return flags & CLONE_VM;
 }
 
+// The kernel fills a map element by element, for minutes, and no signal stops it. A count that is
+// too large for any memory fails at once, and is what finds overflows.
+static bool makes_huge_map(uint32_t command, const void *attributes)
+{
+	struct {
+		uint32_t type, key_size, value_size, entries;
+	} map;
+	if (command != BPF_MAP_CREATE || !copy_guarded(&map, attributes, sizeof(map)) || map.entries >= 1u << 30)
+		return false;
+	uint64_t element = (uint64_t)map.key_size + map.value_size;
+	// A ring buffer has no elements, and its count is in bytes.
+	if (!element)
+		return map.entries > MAX_MAP_BYTES;
+	return map.entries > MAX_MAP_ENTRIES || (element < 1u << 30 && element * map.entries > MAX_MAP_BYTES);
+}
+
 bool is_refused(uint32_t number, const uint64_t args[6])
 {
 	struct rule rule = rule_for(number);
@@ -163,6 +183,8 @@ bool is_refused(uint32_t number, const uint64_t args[6])
 	switch (number) {
 	case SYS_ioctl:
 		return is_refused_ioctl(args[1]);
+	case SYS_bpf:
+		return makes_huge_map(args[0], (const void *)args[1]);
 	case SYS_close_range:
 		// Nothing is ever executed, so marking descriptors does no harm.
 		return !(args[2] & CLOSE_RANGE_CLOEXEC) && (uint32_t)args[0] < FD_LIMIT && (uint32_t)args[1] >= FD_RESERVED;

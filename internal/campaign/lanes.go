@@ -24,22 +24,23 @@ func (c *Campaign) triageLane() *lane {
 // lanes returns those that try new inputs.
 func (c *Campaign) lanes(engine *mutate.Engine) []*lane {
 	donor := func(r *rand.Rand) *prog.Prog { return c.corpus.pick(r, c.scheduler.programs) }
+	timed := func(r *job.Result) { engine.Observe(r.Job.Prog, r.Elapsed) }
 	mutant := func(r *rand.Rand, p *prog.Prog) *job.Job {
 		if p == nil {
 			return nil
 		}
-		return &job.Job{Prog: engine.Mutate(r, mutate.Seed{Prog: p, Donor: donor})}
+		return &job.Job{Prog: engine.Mutate(r, mutate.Seed{Prog: p, Donor: donor}), Done: timed}
 	}
 	generate := func(r *rand.Rand, _ job.Features) *job.Job {
 		if !engine.CanGenerate() {
 			return nil
 		}
-		return &job.Job{Prog: engine.Generate(r)}
+		return &job.Job{Prog: engine.Generate(r), Done: timed}
 	}
 	collide := func(r *rand.Rand, _ job.Features) *job.Job {
 		j := mutant(r, donor(r))
 		if j != nil {
-			j.Prog, j.Seed = mutate.Collide(r, j.Prog), r.Uint32()
+			j = &job.Job{Prog: mutate.Collide(r, j.Prog), Seed: r.Uint32()}
 		}
 		return j
 	}

@@ -238,7 +238,7 @@ func (b *builder) obtain(kind *syzlang.Resource) prog.Var {
 		return old
 	}
 	var yielded []prog.Var
-	b.call(pick(b.dice, makers)).Defs(func(v prog.Var, have *syzlang.Resource) {
+	b.call(b.choose(b.dice, makers)).Defs(func(v prog.Var, have *syzlang.Resource) {
 		if have.Is(kind) {
 			yielded = append(yielded, v)
 		}

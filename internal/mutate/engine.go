@@ -12,15 +12,16 @@ import (
 
 const (
 	// MaxCalls is how long a program may grow. One that is longer already can still be changed.
-	MaxCalls = 32
-	// A program has a fixed cost of about three calls, so short ones waste time, and long ones are dear to triage.
-	generatedCalls = 12
+	MaxCalls = 40
+	// Long enough that most calls use a resource rather than make one.
+	generatedCalls = 20
 )
 
-// Engine makes programs from a set of calls. It is immutable and safe for concurrent use.
+// Engine makes programs from a set of calls. It is safe for concurrent use.
 type Engine struct {
 	target *syzlang.Target
 	calls  []*syzlang.Call
+	costs  *costs
 	// By resource: the calls that make it or a kind derived from it, those of them that need the
 	// shortest chain of other calls, and the calls that take exactly it.
 	makers, simplest, takers [][]*syzlang.Call
@@ -29,7 +30,7 @@ type Engine struct {
 // New returns an engine for some of a target's calls.
 func New(target *syzlang.Target, enabled []*syzlang.Call) *Engine {
 	table := func() [][]*syzlang.Call { return make([][]*syzlang.Call, len(target.Resources)) }
-	e := &Engine{target: target, makers: table(), simplest: table(), takers: table()}
+	e := &Engine{target: target, costs: newCosts(len(target.Calls)), makers: table(), simplest: table(), takers: table()}
 	for _, c := range enabled {
 		if c.Attrs.NoGenerate {
 			continue
@@ -84,8 +85,8 @@ func (e *Engine) Generate(r *rand.Rand) *prog.Prog {
 
 // related picks a call, most often one that takes a resource that one of the given calls touches.
 func (e *Engine) related(d dice, to []*prog.Call) *syzlang.Call {
-	if len(to) == 0 || d.percent(15) {
-		return pick(d, e.calls)
+	if len(to) == 0 || d.percent(6) {
+		return e.choose(d, e.calls)
 	}
 	c := pick(d, to).Desc
 	kinds := c.Takes
@@ -93,14 +94,14 @@ func (e *Engine) related(d dice, to []*prog.Call) *syzlang.Call {
 		kinds = c.Makes
 	}
 	if len(kinds) == 0 {
-		return pick(d, e.calls)
+		return e.choose(d, e.calls)
 	}
 	kind := pick(d, kinds)
-	for kind.Parent != nil && (len(e.takers[kind.ID]) == 0 || d.percent(40)) {
+	for kind.Parent != nil && (len(e.takers[kind.ID]) == 0 || d.percent(30)) {
 		kind = kind.Parent
 	}
 	if takers := e.takers[kind.ID]; len(takers) > 0 {
-		return pick(d, takers)
+		return e.choose(d, takers)
 	}
-	return pick(d, e.calls)
+	return e.choose(d, e.calls)
 }

@@ -26,6 +26,8 @@ const (
 	// Seeds are minimized, so several changes at once make better use of a program's fixed cost.
 	continuePercent = 70
 	maxAttempts     = 24
+	// Making and destroying a resource costs many times what using it does, so calls are added in bursts.
+	burstPercent = 80
 )
 
 // Seed is a program to mutate.
@@ -111,7 +113,10 @@ func (m *mutation) insert() bool {
 	}
 	at := m.gap()
 	b := m.builderAt(m.dice, m.p, at)
-	b.call(m.related(m.dice, m.p.Calls[:at]))
+	context := slices.Clone(m.p.Calls[:at])
+	for more := true; more; more = b.room > 0 && m.percent(burstPercent) {
+		context = append(context, b.call(m.related(m.dice, context)))
+	}
 	m.p.Calls = slices.Insert(m.p.Calls, at, b.made...)
 	return true
 }
