@@ -98,9 +98,10 @@ func (c *corpus) pick(r *rand.Rand, programs func(store.Cost) float64) *prog.Pro
 	c.mu.Lock()
 	seeds := c.seeds
 	c.mu.Unlock()
-	const maxDraws = 16
+	// A seed is a small part of a typical program. Those that are cheaper still are all alike.
+	const fairCost, maxDraws = 0.3, 16
 	for draws := 1; len(seeds) > 0; draws++ {
-		if s := seeds[r.IntN(len(seeds))]; draws == maxDraws || r.Float64()*programs(s.cost) < 1 {
+		if s := seeds[r.IntN(len(seeds))]; draws == maxDraws || r.Float64()*programs(s.cost) < fairCost {
 			return s.prog
 		}
 	}

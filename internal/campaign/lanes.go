@@ -18,7 +18,7 @@ const maxTriagePercent = 45
 var errNothingToRun = userinput.Errorf("every enabled call is marked no_generate, and the corpus has no program to start from")
 
 func (c *Campaign) triageLane() *lane {
-	return &lane{name: "triage", share: 0.35, next: func(*rand.Rand, job.Features) *job.Job { return c.waited.Next() }}
+	return &lane{name: "triage", share: 0.30, next: func(*rand.Rand, job.Features) *job.Job { return c.waited.Next() }}
 }
 
 // lanes returns those that try new inputs.
@@ -45,12 +45,12 @@ func (c *Campaign) lanes(engine *mutate.Engine) []*lane {
 		return j
 	}
 	lanes := []*lane{
-		{name: "mutate", share: 0.27, next: func(r *rand.Rand, _ job.Features) *job.Job { return mutant(r, donor(r)) }},
-		{name: "generate", share: 0.12, next: generate},
+		{name: "mutate", share: 0.28, next: func(r *rand.Rand, _ job.Features) *job.Job { return mutant(r, donor(r)) }},
+		{name: "generate", share: 0.20, next: generate},
 		{name: string(Smash), share: 0.12, next: func(r *rand.Rand, _ job.Features) *job.Job { return mutant(r, c.followUps.smash()) }},
-		{name: string(Hints), share: 0.08, next: c.followUps.hint},
+		{name: string(Hints), share: 0.05, next: c.followUps.hint},
 		{name: string(Faults), share: 0.03, next: c.followUps.fault},
-		{name: string(Collide), share: 0.03, next: collide},
+		{name: string(Collide), share: 0.02, next: collide},
 	}
 	for _, l := range lanes {
 		// Which of two colliding calls wins is not meant to repeat.

@@ -26,7 +26,7 @@ type lane struct {
 
 const (
 	// Replacing a worker costs about as much as this many ordinary programs, on any host.
-	workerCost = 6
+	workerCost = 3
 	// A lane that had no work may catch up by this many programs, and no more.
 	maxCredit = 64
 )

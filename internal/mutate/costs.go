@@ -34,9 +34,9 @@ const (
 	// One hang says little about the next program with the same calls.
 	maxSurprise = 100
 	// A call that costs more than this is chosen that much less often, so that all get about the same time.
-	fairCost = 0.5
+	fairCost = 0.4
 	// No estimate shuts a call out.
-	leastChance = 0.05
+	leastChance = 0.02
 )
 
 func newCosts(calls int) *costs {
