@@ -18,7 +18,7 @@ kernel: setup build
 	bin/quern kernel build
 
 fuzz: setup build
-	@echo "Fuzzing for $(DURATION), once the kernel is built. A first build takes about 15 minutes on two cores."
+	@echo "Fuzzing for $(DURATION), once the kernel is built. A first build takes about 18 minutes on two cores."
 	bin/quern kernel build
 	bin/quern fuzz --duration $(DURATION)
 

@@ -92,9 +92,10 @@ type replayResult struct {
 
 func newCorpusReplay(out *output) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "replay",
-		Short:   "Run every input again, and see how much of its coverage comes back",
-		Long:    "Run every input once, on fresh VMs and each in a fresh worker. Nothing is stored.",
+		Use:   "replay",
+		Short: "Run every input again, and see how much of its coverage comes back",
+		Long: "Run every input once, on fresh VMs and each in a fresh worker. Nothing is stored.\n" +
+			"Unless a kernel is named, it is the last campaign's.",
 		Example: "  quern corpus replay\n  quern corpus replay --kernel ~/linux --fail-on-finding",
 		Args:    cobra.NoArgs,
 	}
@@ -118,6 +119,13 @@ func replay(ctx context.Context, out *output, s *settings, db *store.Store) (*re
 	target, err := loadTarget(s.Descriptions)
 	if err != nil {
 		return nil, err
+	}
+	if s.Kernel == "" {
+		past, err := db.Past(store.Fuzz)
+		if err != nil {
+			return nil, err
+		}
+		s.Kernel = past.Kernel.Dir
 	}
 	machine, err := s.vmConfig(ctx, out)
 	if err != nil {

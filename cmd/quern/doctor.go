@@ -57,7 +57,7 @@ func newDoctor(out *output) *cobra.Command {
 	s.addWorkdir(cmd)
 	cmd.RunE = func(*cobra.Command, []string) error {
 		d := &diagnosis{OK: true, Install: []string{}}
-		d.checkVMs(s)
+		d.checkVMs(out, s)
 		d.checkKernel(out, s.Kernel)
 		if cache, err := cachedir.Path(); err != nil {
 			d.add("cache", checkFailed, err.Error())
@@ -78,7 +78,7 @@ func (d *diagnosis) add(name string, status checkStatus, detail string) {
 	d.OK = d.OK && status != checkFailed
 }
 
-func (d *diagnosis) checkVMs(s *settings) {
+func (d *diagnosis) checkVMs(out *output, s *settings) {
 	qemu, err := vm.FindQEMU(cmp.Or(s.VM.QEMU, vm.DefaultQEMU))
 	if err != nil {
 		d.add("qemu", checkFailed, err.Error())
@@ -94,11 +94,10 @@ func (d *diagnosis) checkVMs(s *settings) {
 	default:
 		d.add("accelerator", checkWarning, choice.String()+"; it works, but slowly")
 	}
-	cpus, memory := cmp.Or(int(s.VM.CPUs), 1), cmp.Or(int(s.VM.MemoryMB), vm.DefaultMemoryMB)
-	if n, err := vm.Capacity(cpus, memory); err != nil {
-		d.add("cores and memory", checkWarning, err.Error())
+	if cfg, err := s.vmSettings(out); err != nil {
+		d.add("VMs", checkFailed, err.Error())
 	} else {
-		d.add("cores and memory", checkOK, fmt.Sprintf("room for %s of %d MB", counted(n, "VM"), memory))
+		d.add("VMs", checkOK, fmt.Sprintf("%s with %s and %d MB", counted(cfg.Count, "VM"), counted(cfg.CPUs, "CPU"), cfg.MemoryMB))
 	}
 }
 
@@ -139,6 +138,10 @@ func (d *diagnosis) checkDisk(name, dir string, room uint64) {
 	existing := dir
 	for _, err := os.Stat(existing); os.IsNotExist(err) && existing != filepath.Dir(existing); _, err = os.Stat(existing) {
 		existing = filepath.Dir(existing)
+	}
+	if info, err := os.Stat(existing); err == nil && !info.IsDir() {
+		d.add(name, checkFailed, existing+" is a file")
+		return
 	}
 	var disk unix.Statfs_t
 	if err := cmp.Or(unix.Access(existing, unix.W_OK), unix.Statfs(existing, &disk)); err != nil {

@@ -118,7 +118,13 @@ func fuzz(ctx context.Context, s *settings, progress *fuzzProgress) (*fuzzResult
 		result.Startup = result.FirstProgram.Sub(start).Seconds()
 	}
 	result.addChoice(progress.choice.Load())
-	return result, err
+	if err != nil {
+		if result.Programs > 0 {
+			result.writeText(progress.out)
+		}
+		return nil, ownFailure{err}
+	}
+	return result, nil
 }
 
 func limitsOf(cfg campaign.Config) string {

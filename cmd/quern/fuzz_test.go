@@ -142,8 +142,9 @@ func TestCampaignResumesAndReplays(t *testing.T) {
 	if replayed.Programs != first.Corpus || replayed.Claimed != first.Blocks || replayed.Ratio < 0.97 {
 		t.Errorf("of %d blocks, got %+v", first.Blocks, replayed)
 	}
-	second, stderr := quern[fuzzResult](t, exitDone, append(args, "fuzz", "--programs", "1")...)
-	if second.Blocks != first.Blocks || second.Corpus != first.Corpus || second.NewInputs != 1 || !strings.Contains(stderr, "Resuming") {
+	second, stderr := quern[fuzzResult](t, exitDone, append(args, "fuzz", "--programs", "200")...)
+	resumed := fmt.Sprintf("Resuming with %d ", first.Corpus)
+	if second.Blocks < first.Blocks || second.Origins["recheck"].Programs != 0 || second.Origins["mutate"].Programs == 0 || !strings.Contains(stderr, resumed) {
 		t.Errorf("after %d blocks, got %+v\n%s", first.Blocks, second, stderr)
 	}
 }

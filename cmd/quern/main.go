@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -26,6 +27,11 @@ const (
 
 // errCheckFailed ends a command that has printed its result, and whose result is a failure.
 var errCheckFailed = errors.New("check failed")
+
+// ownFailure marks an error that an interrupt did not cause, though one may have come as well.
+type ownFailure struct{ error }
+
+func (f ownFailure) Unwrap() error { return f.error }
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
@@ -76,8 +82,10 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	case errors.Is(err, errCheckFailed):
 		return exitCheckFailed
 	case !started:
+		// Parsing stopped at the slip, perhaps before this flag.
+		out.json = out.json || slices.Contains(args, "--json")
 		status, err = exitBadInput, fmt.Errorf("%w\nSee '%s --help'", err, cmd.CommandPath())
-	case ctx.Err() != nil:
+	case ctx.Err() != nil && !errors.As(err, new(ownFailure)):
 		status, err = exitInterrupted, errors.New("interrupted")
 	case userinput.IsBad(err):
 		status = exitBadInput

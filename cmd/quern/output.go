@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bufio"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -29,8 +30,10 @@ type result interface {
 func (o *output) print(r result) error {
 	o.printed = true
 	if !o.json {
-		r.writeText(o.stdout)
-		return nil
+		// It keeps the first error, so that writeText need check none.
+		buffered := bufio.NewWriter(o.stdout)
+		r.writeText(buffered)
+		return buffered.Flush()
 	}
 	enc := json.NewEncoder(o.stdout)
 	enc.SetIndent("", "  ")

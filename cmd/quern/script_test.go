@@ -40,6 +40,18 @@ func runScripts(t *testing.T, dir string, env ...string) {
 
 func TestScripts(t *testing.T) { runScripts(t, "testdata/script") }
 
+func TestOutputToAFullDiskFails(t *testing.T) {
+	full, err := os.OpenFile("/dev/full", os.O_WRONLY, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer full.Close()
+	var stderr bytes.Buffer
+	if got := execute(t.Context(), []string{"findings", "--workdir", t.TempDir()}, full, &stderr); got != exitEnvironment {
+		t.Errorf("status %d: %s", got, &stderr)
+	}
+}
+
 func TestEveryCommandHasExamples(t *testing.T) {
 	var check func(*cobra.Command)
 	check = func(cmd *cobra.Command) {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/quern-fuzz/quern/internal/config"
 	"github.com/quern-fuzz/quern/internal/finding"
+	"github.com/quern-fuzz/quern/internal/kernel"
 	"github.com/quern-fuzz/quern/internal/vm"
 )
 
@@ -60,15 +61,19 @@ func setting[T any](s *settings, define func(*T, string, T, string), name, usage
 }
 
 func (s *settings) addWorkdir(cmd *cobra.Command) {
-	setting(s, cmd.Flags().StringVar, "workdir", "the `DIR` of the corpus and findings (default "+defaultWorkdir+")",
+	setting(s, cmd.Flags().StringVar, "workdir", "the `DIR` of the corpus and findings (default "+defaultWorkdir+"; in a kernel tree, ../TREE-"+defaultWorkdir+")",
 		func(c *config.Config) *string { return &c.Workdir })
 }
 
 func (s *settings) workdir() string {
-	if s.Workdir == "" {
-		return defaultWorkdir
+	if s.Workdir != "" {
+		return s.Workdir
 	}
-	return s.Workdir
+	// A kernel tree is never written to, so its work directory lies beside it.
+	if here, err := os.Getwd(); err == nil && kernel.IsSourceTree(here) {
+		return here + "-" + defaultWorkdir
+	}
+	return defaultWorkdir
 }
 
 func (s *settings) addDescriptions(cmd *cobra.Command) {
@@ -94,8 +99,8 @@ func (s *settings) addVMs(cmd *cobra.Command) {
 		func(c *config.Config) *uint16 { return &c.VMs })
 }
 
-// vmConfig finds the kernel, building it if need be.
-func (s *settings) vmConfig(ctx context.Context, out *output) (vm.Config, error) {
+// vmSettings returns the checked configuration of the VMs, without a kernel.
+func (s *settings) vmSettings(out *output) (vm.Config, error) {
 	cfg := vm.Config{
 		Count:          int(s.VMs),
 		CPUs:           int(s.VM.CPUs),
@@ -112,12 +117,16 @@ func (s *settings) vmConfig(ctx context.Context, out *output) (vm.Config, error)
 	if s.debug {
 		cfg.Debug = out
 	}
-	// A wrong setting or a missing QEMU should not wait for a kernel's build.
-	if err := cfg.Complete(); err != nil {
-		return cfg, err
+	err := cfg.Complete()
+	return cfg, err
+}
+
+// vmConfig also finds the kernel, building it if need be, once the rest is known to be right.
+func (s *settings) vmConfig(ctx context.Context, out *output) (vm.Config, error) {
+	cfg, err := s.vmSettings(out)
+	if err == nil {
+		cfg.Kernel, err = resolveKernel(ctx, out, s.Kernel)
 	}
-	var err error
-	cfg.Kernel, err = resolveKernel(ctx, out, s.Kernel)
 	return cfg, err
 }
 

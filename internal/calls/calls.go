@@ -101,7 +101,7 @@ func resolve(target *syzlang.Target, wanted set, unusable map[*syzlang.Call]stri
 			c.Dropped[call.Name] = "no available call makes its " + viable.lacks(call).Name
 		}
 	}
-	c.addProducers(enabled, viable.calls)
+	c.addProducers(enabled, viable)
 	c.Enabled = slices.SortedFunc(maps.Keys(enabled), func(a, b *syzlang.Call) int { return cmp.Compare(a.ID, b.ID) })
 	if len(c.Enabled) == 0 {
 		why := ""
@@ -116,20 +116,19 @@ func resolve(target *syzlang.Target, wanted set, unusable map[*syzlang.Call]stri
 
 // addProducers adds the makers of exactly each missing resource. Only if those do not help does it
 // add the makers of derived kinds, which for a plain descriptor are nearly all calls.
-func (c *Choice) addProducers(enabled, viable set) {
+func (c *Choice) addProducers(enabled set, viable supply) {
 	for derived := false; ; {
 		have := supplyOf(c.target, func(call *syzlang.Call) bool { return enabled[call] })
-		if len(have.calls) == len(enabled) {
-			return
-		}
 		missing := map[*syzlang.Resource]bool{}
 		for call := range enabled {
-			for _, r := range call.Needs {
-				missing[r] = !have.made[r.ID]
+			for _, r := range call.Takes {
+				if !have.made[r.ID] && viable.made[r.ID] {
+					missing[r] = true
+				}
 			}
 		}
 		before := len(enabled)
-		for call := range viable {
+		for call := range viable.calls {
 			for _, r := range call.Makes {
 				for derived && r.Parent != nil && !missing[r] {
 					r = r.Parent
@@ -138,6 +137,9 @@ func (c *Choice) addProducers(enabled, viable set) {
 					enabled[call], c.Added[call.Name] = true, r.Name
 				}
 			}
+		}
+		if derived && len(enabled) == before {
+			return
 		}
 		derived = len(enabled) == before
 	}

@@ -31,6 +31,7 @@ listen$odd(s sock_odd)
 ioctl$dev(f fd_dev)
 ioctl$console(f fd, cmd const[0x541d])
 fchown(f fd, o owner)
+poll(s ptr[in, array[sock_odd]])
 futex$bad(op const[99])
 futex$good(op const[0])
 bpf$a()
@@ -41,7 +42,7 @@ close(f fd, k const[GONE])
 `
 
 const constants = "GONE = ???\n__NR_open = 2\n__NR_dup = 32\n__NR_socket = 41\n__NR_listen = 50\n__NR_ioctl = 16\n" +
-	"__NR_fchown = 93\n__NR_futex = 202\n__NR_bpf = 321\n__NR_sync = 162\n__NR_close = 3\n"
+	"__NR_poll = 7\n__NR_fchown = 93\n__NR_futex = 202\n__NR_bpf = 321\n__NR_sync = 162\n__NR_close = 3\n"
 
 func choose(t *testing.T, want, skip string) (*calls.Choice, error) {
 	t.Helper()
@@ -70,6 +71,8 @@ func TestChoose(t *testing.T) {
 		{"listen$odd", "", "listen$odd socket$odd"},
 		{"listen", "", "listen listen$odd socket$odd socket$unix"},
 		{"dup", "", "dup open"},
+		{"poll", "", "poll socket$odd"},
+		{"poll", "socket", "poll"},
 		{"dup socket$unix", "", "dup socket$unix"},
 		{"dup", "open socket$odd", "dup socket$unix"},
 		{"fchown", "dup", "fchown open"},
@@ -129,7 +132,7 @@ func TestProbe(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got, want := names(choice), "dup fchown futex$good listen open socket$unix"; got != want {
+	if got, want := names(choice), "dup fchown futex$good listen open poll socket$unix"; got != want {
 		t.Errorf("enabled %s, want %s", got, want)
 	}
 	for name, why := range map[string]string{

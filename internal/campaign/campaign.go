@@ -7,6 +7,7 @@
 package campaign
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -63,13 +64,12 @@ type Campaign struct {
 	waited    job.Queue
 	backlog   *backlog
 	followUps followUps
-	stop      context.CancelCauseFunc
+	stop      context.CancelFunc
 
 	mu      sync.Mutex
 	clients []*client
+	failure error
 }
-
-var errDone = errors.New("the campaign has reached its limit")
 
 // New reads what the store holds.
 func New(cfg Config) (*Campaign, error) {
@@ -81,7 +81,7 @@ func New(cfg Config) (*Campaign, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Campaign{Config: cfg, signals: newSignals(stored.Signal, counts.Flaky), corpus: newCorpus(stored), backlog: newBacklog()}
+	c := &Campaign{Config: cfg, signals: newSignals(counts.Flaky), corpus: newCorpus(stored), backlog: newBacklog()}
 	c.stats.hits = counts.Hits
 	c.scheduler.limit = cfg.Programs
 	c.scheduler.lanes = []*lane{c.triageLane()}
@@ -90,18 +90,18 @@ func New(cfg Config) (*Campaign, error) {
 
 // Run fuzzes until a limit is reached or ctx ends, neither of which is an error.
 func (c *Campaign) Run(ctx context.Context) error {
-	running, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
+	running, stop := context.WithCancel(ctx)
+	defer stop()
 	c.stop = stop
 	var tasks errgroup.Group
-	// Whatever ends first ends all, and its reason is the campaign's.
+	// Whatever ends first ends all.
 	spawn := func(task func(context.Context) error) {
 		tasks.Go(func() error {
 			err := task(running)
 			if running.Err() != nil && errors.Is(err, running.Err()) {
 				return nil
 			}
-			stop(err)
+			stop()
 			return err
 		})
 	}
@@ -112,16 +112,18 @@ func (c *Campaign) Run(ctx context.Context) error {
 	}
 	err := tasks.Wait()
 	c.stats.finish(c.Now())
-	if cause := context.Cause(running); err == nil && !errors.Is(cause, errDone) && !errors.Is(cause, context.Cause(ctx)) {
-		err = cause
-	}
 	for _, client := range c.clients {
 		client.flushHits()
 	}
-	if last := c.checkpoint(); err == nil {
-		err = last
-	}
-	return err
+	return cmp.Or(c.failure, err, c.checkpoint())
+}
+
+// fail ends the campaign with an error, even if it is ending already.
+func (c *Campaign) fail(err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.failure = cmp.Or(c.failure, err)
+	c.stop()
 }
 
 // conduct starts the fuzzing, and then keeps time.
@@ -131,9 +133,9 @@ func (c *Campaign) conduct(ctx context.Context) error {
 		return err
 	}
 	c.Listener.Began(choice)
-	c.resume(choice)
+	usable := c.resume(choice)
 	engine := mutate.New(c.Target, choice.Enabled)
-	if !engine.CanGenerate() && c.corpus.seedCount() == 0 && c.backlog.size() == 0 {
+	if !engine.CanGenerate() && usable == 0 {
 		return errNothingToRun
 	}
 	c.stats.begin(c.Now())
@@ -148,7 +150,7 @@ func (c *Campaign) conduct(ctx context.Context) error {
 		case <-ticks:
 			err = c.checkpoint()
 		case <-end:
-			c.stop(errDone)
+			c.stop()
 		case <-ctx.Done():
 			return ctx.Err()
 		}
@@ -176,7 +178,7 @@ func (c *Campaign) down(vm int, o *job.Outage) {
 		sighting.Program = o.Running.Prog.Text()
 	}
 	if err := c.Store.AddSighting(f, sighting); err != nil {
-		c.stop(fmt.Errorf("cannot store the crash %q: %w", f.Title, err))
+		c.fail(fmt.Errorf("cannot store the crash %q: %w", f.Title, err))
 		return
 	}
 	c.Listener.Found(f, c.stats.found(f))

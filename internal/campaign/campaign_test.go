@@ -17,6 +17,7 @@ import (
 	"github.com/quern-fuzz/quern/internal/finding"
 	"github.com/quern-fuzz/quern/internal/job"
 	"github.com/quern-fuzz/quern/internal/store"
+	"github.com/quern-fuzz/quern/internal/userinput"
 	"github.com/quern-fuzz/quern/prog"
 	"github.com/quern-fuzz/quern/syzlang"
 )
@@ -175,6 +176,10 @@ func TestRestart(t *testing.T) {
 		t.Errorf("on the same kernel, %d runs went to triage, and %d to mutants", n, same.count(from("mutate")))
 	}
 
+	if same.count(from("compare")) == 0 || same.count(from("faults")) == 0 {
+		t.Error("resumed inputs got no hints or faults")
+	}
+
 	other := &simulated{shift: 1000, patched: true}
 	_, after := b.run(b.config(other, enough, "pause"))
 	if other.count(from("recheck")) != 2*len(before.Inputs) || len(after.Blocks) != len(before.Blocks) || after.Blocks[0] < other.shift {
@@ -188,6 +193,18 @@ func TestRestart(t *testing.T) {
 	}
 	if !strings.Contains(b.notes[len(b.notes)-1], "not enabled") {
 		t.Errorf("notes: %q", b.notes)
+	}
+}
+
+func TestInputsThatAreSetAsideHideNothing(t *testing.T) {
+	b := newBench(t)
+	cfg := b.config(&simulated{patched: true}, enough, "pause")
+	cfg.Disabled = []campaign.Feature{campaign.Minimize}
+	_, before := b.run(cfg)
+	cfg = b.config(&simulated{}, 3000)
+	cfg.Calls = must(calls.Choose(b.target, []string{"sync"}, nil))
+	if stats, _ := b.run(cfg); stats.Corpus == len(before.Inputs) || stats.Origins["mutate"].Programs == 0 {
+		t.Errorf("with only sync, no seed was found: %+v", stats)
 	}
 }
 
@@ -235,6 +252,12 @@ func TestEndings(t *testing.T) {
 		cfg.Runner = brokenRunner{panicked}
 		if err := must(campaign.New(cfg)).Run(t.Context()); !errors.Is(err, panicked) {
 			t.Errorf("got %v", err)
+		}
+	})
+	t.Run("nothing runs", func(t *testing.T) {
+		c := must(campaign.New(newBench(t).config(&simulated{picky: true}, 10)))
+		if err := c.Run(t.Context()); !userinput.IsBad(err) || !strings.Contains(err.Error(), "too large") || c.Stats().Programs != 0 {
+			t.Errorf("got %v after %d programs", err, c.Stats().Programs)
 		}
 	})
 	t.Run("store fails", func(t *testing.T) {

@@ -6,7 +6,11 @@ import (
 
 	"github.com/quern-fuzz/quern/internal/cover"
 	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/internal/userinput"
 )
+
+// A mutant may outgrow a job now and then. When all do, the descriptions are at fault.
+const maxInvalid = 200
 
 // client feeds one VM. What it does for every PC touches nothing that is shared.
 type client struct {
@@ -17,6 +21,8 @@ type client struct {
 	recorder cover.Recorder
 	flushed  time.Time
 	tickets  map[*job.Job]ticket
+	// invalid counts the jobs in a row that could not be run.
+	invalid int
 }
 
 func (c *Campaign) connect(vm int) job.Client {
@@ -46,20 +52,32 @@ func (c *client) Next() *job.Job {
 func (c *client) Deliver(r *job.Result) {
 	t := c.tickets[r.Job]
 	delete(c.tickets, r.Job)
-	c.scheduler.settle(t, r)
-	if t.counted {
-		c.record(r, t.lane.judged && ranWell(r))
-		now := c.Now()
-		if total := c.stats.ran(r, t.lane.explores, now); total == c.Programs {
-			c.stop(errDone)
+	if r.Ending == job.Invalid {
+		c.scheduler.refund(t)
+		if c.invalid++; c.invalid == maxInvalid {
+			c.fail(userinput.Errorf("%d programs in a row could not be run; the last: %w", maxInvalid, r.Err))
 		}
-		if now.Sub(c.flushed) > checkpointEvery/3 {
-			c.flushed = now
-			c.flushHits()
+	} else {
+		c.invalid = 0
+		c.scheduler.settle(t, r)
+		if t.counted {
+			c.count(t.lane, r)
 		}
 	}
 	if r.Job.Done != nil {
 		r.Job.Done(r)
+	}
+}
+
+func (c *client) count(from *lane, r *job.Result) {
+	c.record(r, from.judged && ranWell(r))
+	now := c.Now()
+	if total := c.stats.ran(r, from.explores, now); total == c.Programs {
+		c.stop()
+	}
+	if now.Sub(c.flushed) > checkpointEvery/3 {
+		c.flushed = now
+		c.flushHits()
 	}
 }
 

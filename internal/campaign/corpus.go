@@ -1,12 +1,9 @@
 package campaign
 
 import (
-	"fmt"
 	"math/rand/v2"
-	"slices"
 	"sync"
 
-	"github.com/quern-fuzz/quern/internal/calls"
 	"github.com/quern-fuzz/quern/internal/cover"
 	"github.com/quern-fuzz/quern/internal/store"
 	"github.com/quern-fuzz/quern/prog"
@@ -37,37 +34,6 @@ func newCorpus(stored *store.Corpus) *corpus {
 		c.blocks[b] = struct{}{}
 	}
 	return c
-}
-
-// resume makes seeds of the stored inputs that can run. Those that are new to this kernel run first.
-func (c *Campaign) resume(choice *calls.Choice) {
-	enabled := make([]bool, len(c.Target.Calls))
-	for _, call := range choice.Enabled {
-		enabled[call.ID] = true
-	}
-	var resumed, unchecked, aside int
-	for _, in := range c.corpus.unread {
-		p, _, err := prog.Repair(c.Target, in.Hash, in.Text)
-		switch {
-		case err != nil || len(p.Calls) == 0 || slices.ContainsFunc(p.Calls, func(c *prog.Call) bool { return !enabled[c.Desc.ID] }):
-			aside++
-		case in.Claimed:
-			resumed++
-			c.corpus.add(in.Hash, p, store.Claim{Cost: in.Cost})
-		default:
-			unchecked++
-			c.backlog.push(&candidate{prog: p, origin: in.Origin, stored: in.Text})
-		}
-	}
-	c.corpus.unread = nil
-	note := func(n int, what string) {
-		if n > 0 {
-			c.Listener.Note(fmt.Sprintf(what, n))
-		}
-	}
-	note(resumed, "Resuming with %d stored inputs and their coverage")
-	note(unchecked, "%d stored inputs have not run on this kernel, and run first")
-	note(aside, "%d stored inputs have calls that are not enabled; they stay stored, and are not used")
 }
 
 func (c *corpus) has(hash string) bool {
@@ -106,12 +72,6 @@ func (c *corpus) pick(r *rand.Rand, programs func(store.Cost) float64) *prog.Pro
 		}
 	}
 	return nil
-}
-
-func (c *corpus) seedCount() int {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return len(c.seeds)
 }
 
 func (c *corpus) size() (inputs, blocks int) {

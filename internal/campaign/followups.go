@@ -50,11 +50,11 @@ type triedHint struct {
 	want uint64
 }
 
-func (f *followUps) add(p *prog.Prog, call int, cfg *Config) {
+func (f *followUps) add(p *prog.Prog, call int, isNew bool, cfg *Config) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	work := followUp{prog: p, call: call}
-	if cfg.has(Smash) {
+	if isNew && cfg.has(Smash) {
 		f.smashes = append(f.smashes, work)
 	}
 	if cfg.has(Hints) {

@@ -10,7 +10,7 @@ import (
 	"github.com/quern-fuzz/quern/prog"
 )
 
-// All of the campaign's priorities are in this file.
+// How the VMs' time is divided is stated in this file, and nowhere else.
 
 // maxTriagePercent bounds the share of programs that are not new inputs, while there are new ones to run.
 const maxTriagePercent = 45

@@ -115,6 +115,18 @@ func (s *scheduler) issue(l *lane, counted bool) ticket {
 	return ticket{l, s.typical, counted}
 }
 
+// refund takes a job that never ran off the count. Its lane stays charged, so that others get a turn.
+func (s *scheduler) refund(t ticket) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if t.counted {
+		s.issued--
+	}
+	if t.lane.explores {
+		s.explored--
+	}
+}
+
 // settle charges what a job really took.
 func (s *scheduler) settle(t ticket, r *job.Result) {
 	s.mu.Lock()

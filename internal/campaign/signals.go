@@ -29,12 +29,11 @@ type signalEntry struct {
 	failures         uint8
 }
 
-func newSignals(claimed cover.Set[cover.Signal], flaky map[cover.Signal]uint64) *signals {
-	s := &signals{all: make(map[cover.Signal]signalEntry, len(claimed)+len(flaky))}
+func newSignals(flaky map[cover.Signal]uint64) *signals {
+	s := &signals{all: make(map[cover.Signal]signalEntry, len(flaky))}
 	for signal, failures := range flaky {
 		s.all[signal] = signalEntry{failures: uint8(min(failures, maxFailures))}
 	}
-	s.claim(claimed)
 	return s
 }
 

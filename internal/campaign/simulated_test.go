@@ -2,6 +2,7 @@ package campaign_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"runtime"
@@ -58,6 +59,8 @@ type simulated struct {
 	shift cover.Block
 	// If patched, pulling an open safe does not crash.
 	patched bool
+	// If picky, every job but a probe is invalid.
+	picky bool
 
 	mu  sync.Mutex
 	ran []*job.Job
@@ -94,6 +97,10 @@ func (k *simulated) execute(j *job.Job, noise *rand.Rand) *job.Result {
 		panic(fmt.Sprintf("%v\n%s", err, j.Prog.Text()))
 	}
 	r := &job.Result{Job: j, Calls: make([]job.Call, len(j.Prog.Calls)), Elapsed: time.Millisecond}
+	if k.picky && j.Origin != "probe" {
+		r.Ending, r.Err = job.Invalid, errors.New("too large")
+		return r
+	}
 	dialed := map[prog.Var]int{}
 	for i, c := range j.Prog.Calls {
 		out := &r.Calls[i]

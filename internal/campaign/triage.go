@@ -58,7 +58,7 @@ func (c *Campaign) triage(ctx context.Context, next *candidate) error {
 	}
 	kept, err := c.keep(p.Text(), next.origin, best.result, fresh)
 	if kept {
-		c.followUps.add(p, best.call, &c.Config)
+		c.followUps.add(p, best.call, true, &c.Config)
 	}
 	return err
 }
@@ -76,6 +76,7 @@ func (c *Campaign) recheck(ctx context.Context, next *candidate) error {
 		}
 	}
 	_, err := c.keep(next.stored, next.origin, results[0], results[1])
+	c.followUps.add(next.prog, len(next.prog.Calls)-1, false, &c.Config)
 	return err
 }
 

@@ -16,11 +16,14 @@ const (
 // changeable returns the places of a call whose value is ours to choose.
 func changeable(c *prog.Call) []prog.Place {
 	var places []prog.Place
-	c.Walk(func(_ prog.Arg, at prog.Place) bool {
+	var above []prog.Arg
+	c.Walk(func(a prog.Arg, at prog.Place) bool {
 		if placeWeight(at) > 0 {
 			places = append(places, at)
 		}
-		return true
+		// A new value nests up to maxNesting below its place, and all must stay within prog.MaxDepth.
+		above = append(above[:slices.Index(above, at.Parent)+1], a)
+		return len(above) < maxNesting
 	})
 	return places
 }

@@ -10,6 +10,7 @@ import (
 // Past these, values are defaults. They end recursive types, and keep a call cheap to send.
 const (
 	maxPointerDepth = 6
+	maxNesting      = 32
 	maxCallValues   = 1000
 	maxCallBytes    = 32 << 10
 )
@@ -27,6 +28,8 @@ type builder struct {
 	// made has the new calls that go at that place, and room says how many more may be begun.
 	made []*prog.Call
 	room int
+	// bytes counts those in the buffers of made.
+	bytes int
 	// What the calls before that place, and those in made, have named.
 	live    []variable
 	files   []string
@@ -41,8 +44,8 @@ type variable struct {
 }
 
 type openCall struct {
-	uses                    []prog.Var
-	pointers, values, bytes int
+	uses                             []prog.Var
+	pointers, nesting, values, bytes int
 }
 
 // builderAt returns a builder for the place before call number at.
@@ -84,13 +87,16 @@ func (b *builder) finish(c *prog.Call, lengths bool) {
 	}
 	c.Pack()
 	b.nextVar = c.NameOutputs(b.nextVar)
+	b.bytes += b.current().bytes
 	b.open = b.open[:len(b.open)-1]
 }
 
 func (b *builder) value(t syzlang.Type, dir syzlang.Dir) prog.Arg {
-	if b.current().values++; b.current().values > maxCallValues {
+	if b.current().values++; b.current().values > maxCallValues || b.current().nesting == maxNesting {
 		return prog.Default(t, dir)
 	}
+	b.current().nesting++
+	defer func() { b.current().nesting-- }()
 	switch t := t.(type) {
 	case *syzlang.ResourceRef:
 		if dir != syzlang.Out {

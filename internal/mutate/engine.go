@@ -15,6 +15,8 @@ const (
 	MaxCalls = 40
 	// Long enough that most calls use a resource rather than make one.
 	generatedCalls = 20
+	// Well inside what a job can hold.
+	generatedBytes = 256 << 10
 )
 
 // Engine makes programs from a set of calls. It is safe for concurrent use.
@@ -76,7 +78,7 @@ func (e *Engine) CanGenerate() bool { return len(e.calls) > 0 }
 func (e *Engine) Generate(r *rand.Rand) *prog.Prog {
 	p := &prog.Prog{Target: e.target}
 	b := e.builderAt(dice{r}, p, 0)
-	for len(b.made) < generatedCalls {
+	for len(b.made) < generatedCalls && b.bytes < generatedBytes {
 		b.call(e.related(b.dice, b.made))
 	}
 	p.Calls = b.made

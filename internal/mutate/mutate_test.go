@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/fstest"
+	"time"
 
 	"pgregory.net/rapid"
 
@@ -104,6 +106,27 @@ func TestSquashedValuesStaySound(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		sound(t, e.Mutate(seeded(rapid.Uint64().Draw(t, "seed")), Seed{Prog: p}))
 	})
+}
+
+func TestRecursiveAndLargeTypes(t *testing.T) {
+	for _, described := range []string{
+		"syz_tree(p ptr[in, node])\nnode {\n\tv\tint8\n\tkids\tarray[node]\n}\n",
+		"syz_big(p ptr[in, array[int8, 65536]])\n",
+	} {
+		e := engineFor(t, syzlang.Source{Name: "odd", FS: fstest.MapFS{"odd.txt": {Data: []byte(described)}}})
+		r := seeded(1)
+		p := e.Generate(r)
+		if size := len(p.Text()); size > wire.MaxJobSize {
+			t.Errorf("generated %d bytes of text from %s", size, described)
+		}
+		for range 100 {
+			p = e.Mutate(r, Seed{Prog: p})
+			p.Calls = p.Calls[:1]
+			if err := p.Validate(); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
 }
 
 func TestFrozenCallsStay(t *testing.T) {
@@ -260,5 +283,30 @@ func BenchmarkMutate(b *testing.B) {
 	p := e.Generate(r)
 	for b.Loop() {
 		e.Mutate(r, Seed{Prog: p, Donor: func(*rand.Rand) *prog.Prog { return p }})
+	}
+}
+
+func TestSlowCallsAreChosenLessOften(t *testing.T) {
+	e, r := engineFor(t, everyType), seeded(1)
+	slow, quick := e.target.Call("ioctl$triple"), e.target.Call("ioctl$port")
+	count := func(programs int) (slows, quicks int) {
+		for range programs {
+			p := e.Generate(r)
+			elapsed := time.Duration(len(p.Calls)) * time.Millisecond
+			for _, c := range p.Calls {
+				switch c.Desc {
+				case slow:
+					slows, elapsed = slows+1, elapsed+30*time.Millisecond
+				case quick:
+					quicks++
+				}
+			}
+			e.Observe(p, elapsed)
+		}
+		return slows, quicks
+	}
+	count(300)
+	if slows, quicks := count(2000); slows == 0 || slows > quicks/8 {
+		t.Errorf("the slow call was made %d times, and a quick one %d", slows, quicks)
 	}
 }

@@ -77,19 +77,10 @@ type Counts struct {
 // Counts returns those of the last checkpoint.
 func (c *Campaign) Counts() (Counts, error) {
 	counts := Counts{cover.Hits{}, map[cover.Signal]uint64{}}
-	tally := func(add func([]byte) error, query string, args ...any) error {
-		return c.store.each(func(rows *sql.Rows) error {
-			var packed []byte
-			if err := rows.Scan(&packed); err != nil {
-				return err
-			}
-			return add(packed)
-		}, query, args...)
-	}
 	return counts, errors.Join(
-		tally(func(b []byte) error { return addTally(counts.Hits, b) },
+		c.store.eachBlob(func(b []byte) error { return addTally(counts.Hits, b) },
 			`SELECT tally FROM hits WHERE kernel = ? AND node = (SELECT id FROM node) AND module = ''`, c.kernel),
-		tally(func(b []byte) error { return addTally(counts.Flaky, b) },
+		c.store.eachBlob(func(b []byte) error { return addTally(counts.Flaky, b) },
 			`SELECT tally FROM flaky WHERE kernel = ? AND kind = ?`, c.kernel, c.kind))
 }
 

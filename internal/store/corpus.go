@@ -31,8 +31,8 @@ func (c *Campaign) AddClaim(claim Claim, now time.Time) (string, error) {
 	hash := prog.Hash(claim.Text)
 	return hash, c.store.write(func(w *writer) {
 		w.exec(`INSERT OR IGNORE INTO inputs VALUES (?, ?, ?, ?, ?)`, hash, c.kind, blob(claim.Text), claim.Origin, now.Unix())
-		id := w.exec(`INSERT INTO claims (kernel, input, micros, retires, signal) VALUES (?, ?, ?, ?, ?)`,
-			c.kernel, hash, claim.Cost.Elapsed.Microseconds(), claim.Cost.Retires, packSet(claim.Signal))
+		id := w.exec(`INSERT INTO claims (kernel, kind, input, micros, retires, signal) VALUES (?, ?, ?, ?, ?, ?)`,
+			c.kernel, c.kind, hash, claim.Cost.Elapsed.Microseconds(), claim.Cost.Retires, packSet(claim.Signal))
 		for call, blocks := range claim.Blocks {
 			w.exec(`INSERT INTO coverage VALUES (?, ?, '', ?)`, id, call, packSet(blocks))
 		}
@@ -44,49 +44,44 @@ type Input struct {
 	Hash   string
 	Text   []byte
 	Origin string
-	// Claimed is set if it has run on the kernel in question, and Cost is then known.
+	// Claimed is set if it has run on the kernel in question, and Cost and Signal are then known.
 	Claimed bool
 	Cost    Cost
+	Signal  cover.Set[cover.Signal]
 }
 
-// Corpus is the inputs of one search, oldest first, and all that they claim on one kernel.
+// Corpus is the inputs of one search, oldest first, and the blocks that they claim on one kernel.
 type Corpus struct {
 	Inputs []Input
 	Blocks cover.Set[cover.Block]
-	Signal cover.Set[cover.Signal]
 }
 
 // Corpus reads a corpus. Beside a running campaign, it may have inputs that are newer than its coverage.
 func (s *Store) Corpus(kind Kind, buildID string) (*Corpus, error) {
-	const claims = ` claims JOIN inputs ON hash = input WHERE kind = ? AND kernel = ?`
-	blocks, err := unionOf[cover.Block](s, `SELECT blocks FROM coverage WHERE module = '' AND claim IN (SELECT id FROM`+claims+`)`, kind, buildID)
+	var blocks union[cover.Block]
+	err := s.eachBlob(blocks.add, `SELECT blocks FROM coverage JOIN claims ON id = claim WHERE module = '' AND kind = ? AND kernel = ?`, kind, buildID)
 	if err != nil {
 		return nil, err
 	}
-	signal, err := unionOf[cover.Signal](s, `SELECT signal FROM`+claims, kind, buildID)
-	if err != nil {
-		return nil, err
-	}
-	corpus := &Corpus{Blocks: blocks, Signal: signal}
+	corpus := &Corpus{Blocks: blocks.set()}
+	// An input has a row for each of its claims.
 	return corpus, s.each(func(rows *sql.Rows) error {
 		var in Input
 		var micros int64
-		err := rows.Scan(&in.Hash, &in.Text, &in.Origin, &in.Claimed, &micros, &in.Cost.Retires)
-		in.Cost.Elapsed = time.Duration(micros) * time.Microsecond
-		corpus.Inputs = append(corpus.Inputs, in)
-		return err
-	}, `SELECT hash, text, origin, count(id) > 0, coalesce(min(micros), 0), coalesce(max(retires), 0)
-		FROM inputs LEFT JOIN claims ON input = hash AND kernel = ? WHERE kind = ? GROUP BY inputs.rowid`, buildID, kind)
-}
-
-func unionOf[T ~uint32](s *Store, query string, kind Kind, buildID string) (cover.Set[T], error) {
-	var u union[T]
-	err := s.each(func(rows *sql.Rows) error {
 		var packed []byte
-		if err := rows.Scan(&packed); err != nil {
-			return err
+		var signal union[cover.Signal]
+		err := rows.Scan(&in.Hash, &in.Text, &in.Origin, &in.Claimed, &micros, &in.Cost.Retires, &packed)
+		if err == nil && in.Claimed {
+			err = signal.add(packed)
+			in.Cost.Elapsed, in.Signal = time.Duration(micros)*time.Microsecond, signal.set()
 		}
-		return u.add(packed)
-	}, query, kind, buildID)
-	return u.set(), err
+		if last := len(corpus.Inputs) - 1; last >= 0 && corpus.Inputs[last].Hash == in.Hash {
+			corpus.Inputs[last].Signal = cover.NewSet(append(corpus.Inputs[last].Signal, in.Signal...))
+		} else {
+			corpus.Inputs = append(corpus.Inputs, in)
+		}
+		return err
+	}, `SELECT hash, text, origin, id IS NOT NULL, coalesce(micros, 0), coalesce(retires, 0), signal
+		FROM inputs LEFT JOIN claims ON kernel = ? AND claims.kind = inputs.kind AND input = hash
+		WHERE inputs.kind = ? ORDER BY inputs.rowid, id`, buildID, kind)
 }

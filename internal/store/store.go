@@ -1,7 +1,7 @@
 // Package store keeps a work directory: one SQLite database, and a lock for each kind of campaign.
 //
 // Every write is one transaction that is on disk when its method returns, so whatever a campaign
-// announces after that survives a kill. Readers need no lock and see a running campaign's work.
+// announces after that survives a kill. Readers need no lease, and see a running campaign's work.
 package store
 
 import (
@@ -17,6 +17,7 @@ import (
 
 	"github.com/gofrs/flock"
 	"github.com/pressly/goose/v3"
+	"golang.org/x/sys/unix"
 	"modernc.org/sqlite"
 	sqlite3 "modernc.org/sqlite/lib"
 
@@ -77,24 +78,31 @@ func open(dir string) (*Store, error) {
 		"_pragma": {"busy_timeout(30000)", "journal_mode(wal)", "synchronous(full)", "foreign_keys(on)"},
 		"_txlock": {"immediate"},
 	}
+	// SQLite cannot make its log in another user's directory, and needs none to read a closed database.
+	readOnly := unix.Access(dir, unix.W_OK) != nil
+	if _, err := os.Stat(abs + "-wal"); readOnly && err != nil {
+		options = url.Values{"immutable": {"1"}}
+	}
 	name := url.URL{Scheme: "file", Path: abs, RawQuery: options.Encode()}
 	if s.db, err = sql.Open("sqlite", name.String()); err != nil {
 		return nil, s.explain(err)
 	}
 	s.db.SetMaxOpenConns(1)
-	if err := s.migrate(); err != nil {
+	if err := s.migrate(readOnly); err != nil {
 		return nil, errors.Join(s.explain(err), s.db.Close())
 	}
 	return s, nil
 }
 
-func (s *Store) migrate() error {
-	// Two processes must not both find a step to do.
-	lock := s.lockFor("open")
-	if err := lock.Lock(); err != nil {
-		return err
+func (s *Store) migrate(readOnly bool) error {
+	if !readOnly {
+		// Two processes must not both find a step to do.
+		lock := s.lockFor("open")
+		if err := lock.Lock(); err != nil {
+			return err
+		}
+		defer lock.Close()
 	}
-	defer lock.Close()
 	steps, err := fs.Sub(migrations, "migrations")
 	if err != nil {
 		return err
@@ -115,7 +123,7 @@ func (s *Store) migrate() error {
 }
 
 func (s *Store) lockFor(name string) *flock.Flock {
-	return flock.New(filepath.Join(filepath.Dir(s.path), name+".lock"))
+	return flock.New(filepath.Join(filepath.Dir(s.path), name+".lock"), flock.SetPermissions(0o644))
 }
 
 // Close closes the database.
@@ -182,6 +190,17 @@ func (s *Store) each(visit func(*sql.Rows) error, query string, args ...any) err
 		}
 	}
 	return s.explain(rows.Err())
+}
+
+// eachBlob is each for a query of one column of bytes.
+func (s *Store) eachBlob(visit func([]byte) error, query string, args ...any) error {
+	return s.each(func(rows *sql.Rows) error {
+		var packed []byte
+		if err := rows.Scan(&packed); err != nil {
+			return err
+		}
+		return visit(packed)
+	}, query, args...)
 }
 
 // blob keeps a nil slice from being stored as NULL.

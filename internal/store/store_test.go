@@ -97,11 +97,10 @@ func verify(t *testing.T, dir string) {
 	equal(t, must(c.Counts()), someCounts)
 	equal(t, must(c.Corpus()), &Corpus{
 		Inputs: []Input{
-			{prog.Hash(first), first, "generate", true, Cost{time.Millisecond, false}},
-			{prog.Hash(second), second, "hints", true, Cost{2 * time.Millisecond, true}},
+			{prog.Hash(first), first, "generate", true, Cost{time.Millisecond, false}, cover.Set[cover.Signal]{7}},
+			{prog.Hash(second), second, "hints", true, Cost{2 * time.Millisecond, true}, cover.Set[cover.Signal]{8, 1<<32 - 1}},
 		},
 		Blocks: cover.Set[cover.Block]{1, 2, 1 << 31},
-		Signal: cover.Set[cover.Signal]{7, 8, 1<<32 - 1},
 	})
 }
 
@@ -128,7 +127,7 @@ func TestCoverageBelongsToItsKernel(t *testing.T) {
 	populate(t, dir)
 	c := begin(t, dir, newKernel)
 	corpus, counts := must(c.Corpus()), must(c.Counts())
-	if len(corpus.Inputs) != 2 || corpus.Inputs[0].Claimed || len(corpus.Blocks)+len(corpus.Signal)+len(counts.Hits)+len(counts.Flaky) != 0 {
+	if len(corpus.Inputs) != 2 || corpus.Inputs[0].Claimed || len(corpus.Blocks)+len(corpus.Inputs[0].Signal)+len(counts.Hits)+len(counts.Flaky) != 0 {
 		t.Errorf("another kernel has %+v and %+v", corpus, counts)
 	}
 	check(t, c.AddSighting(crash, Sighting{Seen: noon, History: make([]byte, 100)}))
@@ -138,6 +137,17 @@ func TestCoverageBelongsToItsKernel(t *testing.T) {
 	var sightings int
 	check(t, c.store.db.QueryRow("SELECT count(*) FROM sightings").Scan(&sightings))
 	equal(t, sightings, keptSightings+1)
+}
+
+func TestEachKindHasItsOwnCorpus(t *testing.T) {
+	dir := t.TempDir()
+	populate(t, dir)
+	s := must(Open(dir))
+	c := must(must(s.Lease("other")).Begin(oldKernel, 1, noon))
+	must(c.AddClaim(Claim{Text: first, Blocks: []cover.Set[cover.Block]{{99}}, Signal: cover.Set[cover.Signal]{99}}, noon))
+	equal(t, must(c.Corpus()), &Corpus{[]Input{{prog.Hash(first), first, "", true, Cost{}, cover.Set[cover.Signal]{99}}}, cover.Set[cover.Block]{99}})
+	end(t, c)
+	verify(t, dir)
 }
 
 func TestOneCampaignOfAKind(t *testing.T) {

@@ -57,7 +57,8 @@ func (s *session) run(ctx context.Context) error {
 	s.vm.console.restart(s.watch)
 	s.jobTime, s.progress = workAhead/minAhead, time.Now()
 	s.client.Up(s.vm.features)
-	for ctx.Err() == nil {
+	// A report that has begun is read to its end, whatever else stops.
+	for ctx.Err() == nil || s.reportedAt.Load() != 0 {
 		if outage := s.step(ctx); outage != nil {
 			return s.end(ctx, outage)
 		}
@@ -93,7 +94,7 @@ func (s *session) step(ctx context.Context) *job.Outage {
 	err := s.collect()
 	switch {
 	case s.reportedAt.Load() != 0:
-		s.drainConsole(ctx)
+		s.drainConsole(context.WithoutCancel(ctx))
 		return &job.Outage{Cause: job.Reported}
 	case err != nil:
 		return &job.Outage{Cause: job.Broken, Detail: err.Error()}
@@ -154,7 +155,10 @@ func (s *session) fill() bool {
 		} else if !queued {
 			break
 		}
-		s.waiting = slices.Delete(s.waiting, 0, 1)
+		// A client may have nothing but invalid jobs, which never fill the queue.
+		if s.waiting = slices.Delete(s.waiting, 0, 1); err != nil {
+			break
+		}
 	}
 	return true
 }

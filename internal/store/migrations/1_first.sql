@@ -23,24 +23,27 @@ CREATE TABLE kernels (
 ) STRICT;
 
 CREATE TABLE inputs (
-	hash   TEXT PRIMARY KEY,
+	hash   TEXT NOT NULL,
 	kind   TEXT NOT NULL,
 	text   BLOB NOT NULL,
 	origin TEXT NOT NULL,
-	added  INTEGER NOT NULL
+	added  INTEGER NOT NULL,
+	PRIMARY KEY (kind, hash)
 ) STRICT;
 
 -- What an input was seen to do, twice, on a kernel. Sets are portable Roaring bitmaps.
 CREATE TABLE claims (
 	id      INTEGER PRIMARY KEY,
 	kernel  TEXT NOT NULL REFERENCES kernels,
-	input   TEXT NOT NULL REFERENCES inputs,
+	kind    TEXT NOT NULL,
+	input   TEXT NOT NULL,
 	micros  INTEGER NOT NULL,
 	retires INTEGER NOT NULL,
 	-- Only the signal that no earlier claim had.
-	signal  BLOB NOT NULL
+	signal  BLOB NOT NULL,
+	FOREIGN KEY (kind, input) REFERENCES inputs
 ) STRICT;
-CREATE INDEX claims_by_kernel ON claims (kernel, input);
+CREATE INDEX claims_by_kernel ON claims (kernel, kind, input);
 
 -- Blocks are offsets in a module; the module of vmlinux is ''.
 CREATE TABLE coverage (
