@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -42,9 +43,11 @@ type bench struct {
 }
 
 func newBench(t *testing.T) *bench {
-	b := &bench{T: t, db: must(store.Create(t.TempDir())), onKept: func() {}}
+	// In memory, or a slow disk would hold triage back while the simulated kernel runs on.
+	dir := must(os.MkdirTemp("/dev/shm", "quern-test"))
+	b := &bench{T: t, db: must(store.Create(dir)), onKept: func() {}}
 	b.lease = must(b.db.Lease(store.Fuzz))
-	t.Cleanup(func() { _ = errors.Join(b.lease.Close(), b.db.Close()) })
+	t.Cleanup(func() { _ = errors.Join(b.lease.Close(), b.db.Close(), os.RemoveAll(dir)) })
 	b.target = must(syzlang.Load(syzlang.Source{Name: "safe", FS: fstest.MapFS{
 		"safe.txt": {Data: []byte(described)}, "safe.txt.const": {Data: []byte(constants)},
 	}}))
@@ -92,7 +95,7 @@ func (b *bench) run(cfg campaign.Config) (campaign.Stats, *store.Corpus) {
 	return stats, corpus
 }
 
-// Enough for triage, which waits on the disk, to keep up with a kernel that takes no time.
+// Many times what it takes to open the safe.
 const enough = 30_000
 
 func TestCampaign(t *testing.T) {
