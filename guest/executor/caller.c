@@ -19,7 +19,7 @@
 // A lane starts on a buffer that is half empty, and leaves it when a quarter remains.
 #define ROOM_TO_START (TRACE_WORDS / 2)
 #define ROOM_TO_GO_ON (TRACE_WORDS / 4)
-// How long a call waits for the other sequences.
+// How long a call waits for other threads to start.
 #define SCHEDULE_WAIT_MICROS 100000
 // The latest that a call is preempted by the next one: about as long as a heavy call is emulated.
 #define COLLIDE_MICROS 400
@@ -249,9 +249,10 @@ static bool start_async(struct caller *self, uint32_t index)
 	return true;
 }
 
+// The earlier call may be slow to come: its thread may be new, and its code not yet translated.
 static void await_turn(uint32_t earlier)
 {
-	uint64_t deadline = now_micros() + SCHEDULE_WAIT_MICROS;
+	uint64_t deadline = now_micros() + run.job->timeout_ms * 1000ull / 2;
 	while (!(LOAD(results_of(run.job)[earlier].flags) & (CALL_RETURNED | CALL_BLOCKED)) && now_micros() < deadline)
 		nap(50);
 }

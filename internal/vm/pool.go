@@ -113,7 +113,7 @@ func (p *Pool) keepRunning(ctx context.Context, id int, accel Accel, vm *booted,
 			vm, err = p.boot(ctx, id, accel)
 		}
 		if err == nil {
-			s := &session{cfg: &p.cfg, vm: vm, client: client, waiting: waiting}
+			s := &session{cfg: &p.cfg, vm: vm, client: client, waiting: waiting, quiet: reportQuiet}
 			err = s.run(ctx)
 			vm.close()
 			waiting = s.waiting

@@ -37,6 +37,8 @@ type session struct {
 	client job.Client
 	// Jobs that the client has given and no VM has started.
 	waiting []*job.Job
+	// quiet is how long the console must be silent for a report to be over.
+	quiet time.Duration
 
 	history *job.History
 	// The jobs that finished last, by number, in case a report is read late.
@@ -169,7 +171,7 @@ func withoutCalls(j *job.Job, ending job.Ending, err error) *job.Result {
 
 func (s *session) drainConsole(ctx context.Context) {
 	start := time.Now()
-	for ctx.Err() == nil && !s.vm.hasExited() && !s.vm.console.isDone(start, reportQuiet) && time.Since(start) < reportLimit {
+	for ctx.Err() == nil && !s.vm.hasExited() && !s.vm.console.isDone(start, s.quiet) && time.Since(start) < reportLimit {
 		time.Sleep(maxPoll)
 	}
 }
