@@ -1,4 +1,8 @@
 // Package finding says what a kernel's report is about.
+//
+// A log passes through three steps. Each line loses its prefixes (line.go). The lines of one report
+// are gathered in a draft (read.go, draft.go). The draft's form then names it, after a function that
+// one of the blames picks from its stacks (forms.go, title.go, blame.go).
 package finding
 
 import (
@@ -30,19 +34,9 @@ func New(kind Kind, title string) Finding {
 
 // FromOutage returns the crash that brought a VM down, if the kernel is to blame.
 func FromOutage(o *job.Outage) (Finding, bool) {
-	title, reported := Title(o.Log)
-	switch {
-	case reported:
-	case o.Cause == job.Reported:
-		title = "unreadable report"
-	case o.Cause == job.Silent:
-		title = "the kernel stopped running programs"
-	case o.Cause == job.Unkillable:
-		title = "a killed process does not exit"
-	case o.Cause == job.Reset:
-		title = "the machine reset without a report"
-	default:
+	r, ok := OfOutage(o)
+	if !ok {
 		return Finding{}, false
 	}
-	return New(Crash, title), true
+	return New(Crash, r.Title), true
 }

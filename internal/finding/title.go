@@ -1,116 +1,175 @@
 package finding
 
 import (
-	"bytes"
 	"regexp"
-	"slices"
 	"strings"
 )
 
-const maxTitle = 120
-
-// A form is one kind of report. Its title may use the groups of first, "FUNC" for the function to
-// blame, and "ACCESS" for Read or Write.
-type form struct {
-	first *regexp.Regexp
-	title string
-}
-
-func newForm(first, title string) form { return form{regexp.MustCompile("^" + first), title} }
-
-// The first that matches is used, so the general ones come last.
-var forms = []form{
-	newForm(`BUG: (KASAN): (double-free|invalid-free) in`, "$1: $2 in FUNC"),
-	newForm(`BUG: (KASAN): ([\w-]+) in`, "$1: $2 ACCESS in FUNC"),
-	newForm(`BUG: (KMSAN|KFENCE|KCSAN): (.+?) in `, "$1: $2 in FUNC"),
-	newForm(`UBSAN: ([\w-]+) in`, "UBSAN: $1 in FUNC"),
-	newForm(`(?:Oops: )?(general protection fault|divide error|invalid opcode|stack segment)[,:]`, "$1 in FUNC"),
-	newForm(`BUG: kernel NULL pointer dereference`, "BUG: unable to handle kernel NULL pointer dereference in FUNC"),
-	newForm(`BUG: unable to handle page fault`, "BUG: unable to handle kernel paging request in FUNC"),
-	newForm(`BUG: sleeping function called from invalid context`, "BUG: sleeping function called from invalid context in FUNC"),
-	newForm(`BUG: scheduling while atomic`, "BUG: scheduling while atomic in FUNC"),
-	newForm(`list_(?:add|del) (?:corruption|double add)`, "BUG: corrupted list in FUNC"),
-	newForm(`kernel BUG at`, "kernel BUG in FUNC"),
-	newForm(`refcount_t: `, "WARNING: refcount bug in FUNC"),
-	newForm(`WARNING: possible (?:circular|recursive|irq lock inversion)`, "possible deadlock in FUNC"),
-	newForm(`WARNING: (?:CPU: \d+|\S+:\d+ at )`, "WARNING in FUNC"),
-	newForm(`INFO: task .* blocked for more than`, "INFO: task hung in FUNC"),
-	newForm(`rcu: INFO: rcu_\w+ (?:self-)?detected (?:expedited )?stall`, "INFO: rcu detected stall in FUNC"),
-	newForm(`watchdog: BUG: soft lockup`, "BUG: soft lockup in FUNC"),
-	newForm(`(unregister_netdevice: waiting for) \S+ (to become free)`, "$1 DEV $2"),
-	newForm(`Kernel panic - not syncing: (.*)`, "kernel panic: $1"),
-	newForm(`((?:BUG|WARNING|PANIC|Oops): .*)`, "$1"),
-}
-
-var (
-	// The time, and the caller's id where the kernel has CONFIG_PRINTK_CALLER.
-	prefix = regexp.MustCompile(`^(?:\[ *[CT]?[\d.]+\]){1,2} ?`)
-	// A frame that the unwinder only guessed starts with a question mark, and does not match.
-	frame  = regexp.MustCompile(`^(?:RIP: 0010:| +)([A-Za-z_]\w*)(?:\.[\w.]+)?\+0x`)
-	access = regexp.MustCompile(`^(Read|Write) of size`)
-	number = regexp.MustCompile(`\b(?:0x[0-9a-f]+|[0-9a-f]{8,}|\d+)\b`)
-	// Functions that report, lock, wait, allocate or copy on behalf of the one to blame.
-	plumbing = regexp.MustCompile(`^_*(?:` + strings.Join([]string{
-		`dump_stack.*`, `show_\w*(?:stack|trace|regs).*`, `print_\w+`, `panic`, `warn.*`, `report_bug`, `check_panic_on_warn`,
-		`k[amc]*san.*`, `asan.*`, `ubsan.*`, `kfence.*`, `sanitizer_cov.*`, `check_(?:memory_region|slab_allocation).*`,
-		`(?:asm_)?(?:exc|sysvec)_\w+`, `handle_(?:bug|invalid_op)`, `might_\w+`, `(?:io_|preempt_)?schedule.*`,
-		`lock_(?:acquire|release).*`, `check_(?:prev_add|noncircular|deadlock)`, `validate_chain`, `raw_(?:spin|read|write)_\w+`,
-		`mutex_\w+`, `rwsem_\w+`, `down(?:_\w+)?`, `wait_for_\w+`, `do_wait_for_common`, `refcount_\w+`, `list_(?:add|del)\w*`,
-		`kv?free.*`, `kv?[mz]alloc.*`, `kmem_cache_\w+`, `slab_free.*`, `mem(?:cpy|set|move|cmp)\w*`, `strn?(?:len|cpy|cmp)`,
-		`copy_(?:to|from)_(?:user|iter)`, `rep_movs_alternative`,
-	}, "|") + `)$`)
+const (
+	maxTitle   = 120
+	unreadable = "unreadable report"
+	unknown    = "an unknown function"
 )
 
-func withoutPrefix(line []byte) []byte { return line[len(prefix.Find(line)):] }
+// The placeholders of a form's title:
+//
+//	FUNC     the function that the verdict names
+//	SAMPLED  the function at fault itself, where the verdict names one further out
+//	ACCESS   Read or Write
+//	WORK     the function that a workqueue ran last
+//	MESSAGE  the form's first group, without what differs from one time to the next
+//	$1       that group as it is
+var (
+	access   = regexp.MustCompile(`^\s*(Read|Write) (?:of size|at addr) `)
+	lastWork = regexp.MustCompile(`last function[:=] ?(\w+)`)
+)
 
-func formOf(line []byte) (form, bool) {
-	i := slices.IndexFunc(forms, func(f form) bool { return f.first.Match(line) })
-	if i < 0 {
-		return form{}, false
-	}
-	return forms[i], true
+// The details that would make a new finding of each occurrence.
+var details = []struct {
+	pattern *regexp.Regexp
+	with    string
+}{
+	{regexp.MustCompile(`\+0x[0-9a-f]+/0x[0-9a-f]+`), ""},
+	{regexp.MustCompile(`\b(?:0x)?[0-9a-f]{6,}\b`), "ADDR"},
+	{regexp.MustCompile(`(\.[a-zA-Z]+):\d+(?::\d+)?`), "$1:LINE"},
+	{regexp.MustCompile(`CPU#\d+`), "CPU"},
+	{regexp.MustCompile(`\b(?:0x[0-9a-f]+|\d+)\b`), "NUM"},
 }
 
-// IsReport reports whether a console line is the first of a kernel report.
-func IsReport(line []byte) bool {
-	_, ok := formOf(withoutPrefix(line))
-	return ok
+func withoutDetails(message string) string {
+	for _, d := range details {
+		message = d.pattern.ReplaceAllString(message, d.with)
+	}
+	return message
 }
 
-// Title names the first report of a console log. It returns false if there is none.
-func Title(log []byte) (string, bool) {
-	var lines [][]byte
-	for line := range bytes.Lines(log) {
-		lines = append(lines, withoutPrefix(bytes.TrimRight(line, "\r\n")))
+// Which wrapper of a system call has a frame is the compiler's choice.
+var syscallWrapper = regexp.MustCompile(`^(?:__(?:x64|ia32)_|(?:__se_|__do_|_*|k)sys_)`)
+
+func spell(function string) string {
+	if function == "" {
+		return unknown
 	}
-	for i, line := range lines {
-		if f, ok := formOf(line); ok {
-			return f.fill(lines[i:]), true
-		}
-	}
-	return "", false
+	return function[len(syscallWrapper.FindString(function)):]
 }
 
-func (f form) fill(report [][]byte) string {
-	function, direction := "an unknown function", ""
-	for _, line := range report[1:] {
-		if m := access.FindSubmatch(line); m != nil && direction == "" {
-			direction = " " + string(m[1])
-		}
-		if m := frame.FindSubmatch(line); m != nil && !plumbing.Match(m[1]) {
-			function = string(m[1])
-			break
+func findGroup(re *regexp.Regexp, lines []string) string {
+	for _, text := range lines {
+		if m := re.FindStringSubmatch(text); m != nil {
+			return m[1]
 		}
 	}
-	// Numbers and addresses would make a new finding of each occurrence.
-	first := report[0]
-	template := strings.NewReplacer("FUNC", function, " ACCESS", direction).Replace(f.title)
-	title := string(number.ReplaceAll(f.first.Expand(nil, []byte(template), first, f.first.FindSubmatchIndex(first)), []byte("NUM")))
+	return ""
+}
+
+func (d *draft) report() Report {
+	r := Report{Line: d.first, Text: d.text(), Frames: []string{}}
+	if d.headerCut {
+		r.Title, r.Garbled = unreadable, "the log ends within its first line"
+		return r
+	}
+	lines := d.lines[d.header:]
+	v := d.form.judge(d.trusted(lines))
+	title, lacking := d.form.fill(lines, v)
+	r.Title, r.Garbled = title, strings.Join(append(d.damage(v), lacking...), "; ")
+	r.accuse(v.frames)
+	if r.Garbled == "" {
+		r.Key = keyOf(d.form.key, v)
+	}
+	return r
+}
+
+// trusted leaves out the stacks if they may be another report's.
+func (d *draft) trusted(lines []string) []string {
+	if d.intruder || d.mixed {
+		return lines[:1]
+	}
+	for i, text := range lines {
+		if d.lossy && strings.Contains(text, "messages dropped") {
+			return lines[:max(1, i)]
+		}
+	}
+	return lines
+}
+
+func (d *draft) damage(v verdict) []string {
+	var found []string
+	switch {
+	case d.form.orphan && d.form.class&aftermath != 0:
+		found = append(found, "the report that caused this panic is missing")
+	case d.form.orphan:
+		found = append(found, "its first line is damaged")
+	case d.intruder || d.mixed:
+		found = append(found, "its lines are mixed with those of another report")
+	case d.lossy:
+		found = append(found, "the kernel dropped some of its lines")
+	case !d.whole && !d.traced && d.form.end != atHeldLock:
+		found = append(found, "its stack trace is missing")
+	case !d.whole:
+		found = append(found, "its end is missing")
+	case v.titled == "" && strings.Contains(d.form.title, "FUNC"), v.titled == "" && d.form == nmiPanic:
+		found = append(found, "no stack shows the function to blame")
+	}
+	return found
+}
+
+func (r *Report) accuse(frames []frame) {
+	for _, f := range frames {
+		if f.name != "" {
+			r.Frames = append(r.Frames, f.printed)
+		}
+	}
+	if len(frames) > 0 {
+		r.Function = frames[0].name
+	}
+}
+
+// fill returns the title of a report, and what the report lacks for it.
+func (f *form) fill(lines []string, v verdict) (title string, lacking []string) {
+	group := ""
+	if f.rest != nil {
+		if m := f.rest.FindStringSubmatch(strings.TrimPrefix(lines[0], f.lead)); len(m) > 1 {
+			group = m[1]
+		}
+	}
+	words := []string{"FUNC", spell(v.titled), "$1", group}
+	switch {
+	case strings.Contains(f.title, "MESSAGE"):
+		words = append(words, "MESSAGE", withoutDetails(group))
+	case strings.Contains(f.title, "SAMPLED"):
+		words = append(words, "SAMPLED", spell(verdictOn(v.frames).titled))
+	case strings.Contains(f.title, "WORK"):
+		words = append(words, "WORK", spell(findGroup(lastWork, lines)))
+	case strings.Contains(f.title, "ACCESS"):
+		direction := findGroup(access, lines)
+		if direction == "" {
+			lacking = append(lacking, "it does not say whether the access was a read or a write")
+		} else {
+			direction += " "
+		}
+		words = append(words, "ACCESS ", direction)
+	}
+	return tidy(strings.NewReplacer(words...).Replace(f.title)), lacking
+}
+
+func tidy(title string) string {
 	title = strings.Map(func(r rune) rune {
 		if r < ' ' || r > '~' {
 			return '?'
 		}
 		return r
 	}, title)
-	return title[:min(len(title), maxTitle)]
+	return strings.TrimSpace(title[:min(len(title), maxTitle)])
+}
+
+// keyOf names a place and the way there. One helper can be misused by two callers, which is two bugs.
+func keyOf(family string, v verdict) string {
+	switch {
+	case family == "" || len(v.frames) < 2:
+		return ""
+	case family == spinning:
+		// A loop is caught at any of its instructions.
+		return family + " " + v.frames[0].name + " " + v.frames[1].printed
+	}
+	return family + " " + v.frames[0].printed + " " + v.frames[1].printed
 }
