@@ -59,6 +59,7 @@ func newRoot(out *output) *cobra.Command {
 		newCorpus(out),
 		newDescribeCommand(out),
 		newRun(out),
+		newReport(out),
 		newBench(out),
 	)
 	return root
