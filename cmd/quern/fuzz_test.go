@@ -179,7 +179,7 @@ func TestKillLosesNothing(t *testing.T) {
 	seed := rand.Uint64()
 	t.Log("seed", seed)
 	random := rand.New(rand.NewPCG(seed, 0))
-	inputs, findings := 0, 0
+	inputs, findings, orphans := 0, 0, 0
 	for round := range 20 {
 		// Some kills fall in the start-up and the boot, some among the writes, and one just after a crash.
 		trigger, spread, calls := "", 2*time.Second>>random.IntN(7), "*"
@@ -194,17 +194,21 @@ func TestKillLosesNothing(t *testing.T) {
 			t.Fatalf("round %d: status %d:\n%s", round, r.finish(), &r.said)
 		}
 		time.Sleep(time.Duration(random.Int64N(int64(spread))))
+		// There is none between a crash and the next VM.
 		vms := r.children()
-		if err := r.Process.Kill(); err != nil || r.finish() != -1 || trigger == "New input" && len(vms) == 0 {
-			t.Fatalf("round %d: %v, %v, %d VMs:\n%s", round, err, r.ProcessState, len(vms), &r.said)
+		if err := r.Process.Kill(); err != nil || r.finish() != -1 {
+			t.Fatalf("round %d: %v, %v:\n%s", round, err, r.ProcessState, &r.said)
 		}
+		orphans += len(vms)
 		for _, vm := range vms {
 			awaitDeath(t, vm)
 		}
 		i, f := checkAnnounced(t, dir, r.said.String())
 		inputs, findings = inputs+i, findings+f
 	}
-	t.Logf("%d inputs and %d findings were announced", inputs, findings)
+	if inputs == 0 || findings == 0 || orphans == 0 {
+		t.Errorf("the kills put only %d inputs, %d findings and %d VMs at stake", inputs, findings, orphans)
+	}
 }
 
 func awaitDeath(t *testing.T, p procfs.Proc) {
