@@ -16,7 +16,7 @@ import (
 	"github.com/cavaliergopher/cpio"
 )
 
-//go:embed executor floor
+//go:embed executor floor launcher
 var sources embed.FS
 
 // Program names a directory of C source.
@@ -28,6 +28,8 @@ const (
 	Executor Program = "executor"
 	// Floor runs fixed calls in a bare loop, as a yardstick for the executor.
 	Floor Program = "floor"
+	// Launcher runs a standalone program, such as a C reproducer; see Standalone.
+	Launcher Program = "launcher"
 )
 
 // Compiler is the host's C compiler.
@@ -59,7 +61,7 @@ func (p Program) Initramfs(ctx context.Context, dir string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if err := pack(binary, binary+".cpio"); err != nil {
+	if err := packFile(binary, binary+".cpio"); err != nil {
 		return "", fmt.Errorf("packing the %s: %w", p, err)
 	}
 	return image, os.Rename(binary+".cpio", image)
@@ -104,21 +106,28 @@ func (p Program) digest() ([]byte, error) {
 	return hash.Sum(nil), nil
 }
 
-func pack(binary, image string) error {
-	content, err := os.ReadFile(binary)
+func packFile(binary, image string) error {
+	archive, err := pack(binary)
 	if err != nil {
 		return err
 	}
+	return os.WriteFile(image, archive, 0o644)
+}
+
+// pack returns an archive that has a binary at its root.
+func pack(binary string) ([]byte, error) {
+	content, err := os.ReadFile(binary)
+	if err != nil {
+		return nil, err
+	}
 	var archive bytes.Buffer
 	w := cpio.NewWriter(&archive)
-	if err := w.WriteHeader(&cpio.Header{Name: "init", Mode: cpio.TypeReg | 0o755, Size: int64(len(content))}); err != nil {
-		return err
+	if err := w.WriteHeader(&cpio.Header{Name: filepath.Base(binary), Mode: cpio.TypeReg | 0o755, Size: int64(len(content))}); err != nil {
+		return nil, err
 	}
 	if _, err := w.Write(content); err != nil {
-		return err
+		return nil, err
 	}
-	if err := w.Close(); err != nil {
-		return err
-	}
-	return os.WriteFile(image, archive.Bytes(), 0o644)
+	err = w.Close()
+	return archive.Bytes(), err
 }

@@ -12,7 +12,7 @@ import (
 )
 
 func TestProgramsRefuseToStartOnTheHost(t *testing.T) {
-	for _, p := range []Program{Executor, Floor} {
+	for _, p := range []Program{Executor, Floor, Launcher} {
 		binary, err := p.Compile(t.Context(), t.TempDir())
 		if err != nil {
 			t.Fatal(err)

@@ -167,8 +167,20 @@ type Outage struct {
 	Log []byte
 	// Running is the job that was running, or else the last that ran. It is nil if none did.
 	Running *Job
+	// Progress has the status of each call of Running, unless that is unknown.
+	Progress []Status
 	// History is every job that started since boot; see History.
 	History []byte
+}
+
+// Culprit returns the call of Running that was being made, or -1 if there was none.
+func (o *Outage) Culprit() int {
+	for i, s := range slices.Backward(o.Progress) {
+		if s.Has(Started) && !s.Has(Returned|Blocked) {
+			return i
+		}
+	}
+	return -1
 }
 
 // Client feeds one VM and hears from it. Its methods are called from one goroutine, and hold that

@@ -23,10 +23,12 @@ func BenchmarkJobs(b *testing.B) {
 		{name: "network", text: "r0 = socket(0x2, 0x2, 0x0)\nioctl$interface(r0, 0x8914, &AUTO='lo'/40)"},
 		{"comparisons in turn", "getpid()", func(j *job.Job, i int) { j.Collect = job.Collect(i % 2) }},
 		{"fresh worker", "getpid()", func(j *job.Job, _ int) { fresh(j) }},
+		{"fresh VM", "getpid()", func(j *job.Job, _ int) { j.Isolation = job.FreshVM }},
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			p := newJob(b, c.text).Prog
-			m.runAll(b, &job.Job{Prog: p})
+			// The second VM is the one that later ones are copies of.
+			m.runAll(b, &job.Job{Prog: p}, &job.Job{Prog: p, Isolation: job.FreshVM})
 			b.ResetTimer()
 			jobs := make([]*job.Job, b.N)
 			for i := range jobs {

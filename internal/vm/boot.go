@@ -3,6 +3,7 @@ package vm
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -22,42 +23,68 @@ var (
 	fatalLine   = regexp.MustCompile(`quern-guest: fatal: (.*)`)
 )
 
+// ErrPanics is wrapped by the error for a kernel that does not survive its boot.
+var ErrPanics = errors.New("the kernel panics while it boots")
+
 // booted is a VM whose executor is ready.
 type booted struct {
 	*qemu
 	*channel
 	accel Accel
+	// frame is the channel's first page.
+	frame uint32
+}
+
+func (p *Pool) attach(q *qemu, accel Accel, frame uint32) (*booted, error) {
+	c, err := openChannel(q.ram, frame)
+	if err != nil {
+		return nil, err
+	}
+	c.TextStart, c.TextEnd = p.textStart, p.textEnd
+	return &booted{q, c, accel, frame}, nil
+}
+
+func (p *Pool) newConsole(id int) *console {
+	return &console{name: fmt.Sprintf("vm%d", id), debug: p.cfg.Debug}
 }
 
 func (p *Pool) boot(ctx context.Context, id int, accel Accel) (*booted, error) {
-	frames := make(chan uint64, 1)
+	q, ready, err := p.bootUntil(ctx, p.newConsole(id), accel, p.initramfs, channelLine)
+	if err != nil {
+		return nil, err
+	}
+	frame, _ := strconv.ParseUint(ready[1], 10, 32) // too large a one is no channel
+	vm, err := p.attach(q, accel, uint32(frame))
+	if err != nil {
+		q.close()
+	}
+	return vm, err
+}
+
+// bootUntil starts a VM and waits for a console line, whose groups it returns.
+func (p *Pool) bootUntil(ctx context.Context, con *console, accel Accel, initramfs string, ready *regexp.Regexp) (*qemu, []string, error) {
+	matches := make(chan []string, 1)
 	var panicked atomic.Bool
-	con := &console{name: fmt.Sprintf("vm%d", id), debug: p.cfg.Debug}
 	con.watch = func(line []byte) bool {
-		if m := channelLine.FindSubmatch(line); m != nil && len(frames) == 0 {
-			frame, _ := strconv.ParseUint(string(m[1]), 10, 32) // too large a one is caught below
-			frames <- frame
+		if ready.Match(line) && len(matches) == 0 {
+			matches <- ready.FindStringSubmatch(string(line))
 		}
 		if bytes.Contains(line, []byte("Kernel panic")) || bytes.Contains(line, []byte("PANIC: early exception")) {
 			panicked.Store(true)
 		}
 		return false
 	}
-	q, err := p.cfg.start(accel, p.initramfs, con)
+	q, err := p.cfg.start(accel, initramfs, con)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	start := time.Now()
 	check := time.NewTicker(time.Second)
 	defer check.Stop()
 	for err == nil {
 		select {
-		case frame := <-frames:
-			var c *channel
-			if c, err = openChannel(q.ram, uint32(frame)); err == nil {
-				c.TextStart, c.TextEnd = p.textStart, p.textEnd
-				return &booted{q, c, accel}, nil
-			}
+		case m := <-matches:
+			return q, m, nil
 		case <-ctx.Done():
 			err = ctx.Err()
 		case <-q.exited:
@@ -70,7 +97,7 @@ func (p *Pool) boot(ctx context.Context, id int, accel Accel) (*booted, error) {
 		}
 	}
 	q.close()
-	return nil, err
+	return nil, nil, err
 }
 
 func (p *Pool) bootError(log []byte, panicked bool, otherwise string) error {
@@ -85,7 +112,7 @@ func (p *Pool) bootError(log []byte, panicked bool, otherwise string) error {
 		return userinput.Errorf("%s: the executor cannot run on this kernel: %s", p.cfg.Kernel.Dir, Printable(string(m[1])))
 	}
 	if panicked {
-		return userinput.Errorf("%s: the kernel panics while it boots:\n%s", p.cfg.Kernel.Dir, excerpt)
+		return userinput.Errorf("%s: %w:\n%s", p.cfg.Kernel.Dir, ErrPanics, excerpt)
 	}
 	if excerpt == "" {
 		return fmt.Errorf("the VM did not boot: %s, and it printed nothing", otherwise)

@@ -140,6 +140,20 @@ func (c *channel) receive() (*job.Result, error) {
 	return result, nil
 }
 
+// progress returns how far each call of the oldest job got, or nil if that cannot be told.
+func (c *channel) progress() []job.Status {
+	q := c.slot(c.acked)
+	result, err := c.Decode(&q.Encoded, q.at)
+	if err != nil {
+		return nil
+	}
+	statuses := make([]job.Status, len(result.Calls))
+	for i := range statuses {
+		statuses[i] = result.Calls[i].Status
+	}
+	return statuses
+}
+
 // drop takes the oldest job off the queue.
 func (c *channel) drop() *job.Job {
 	q := c.slot(c.acked)

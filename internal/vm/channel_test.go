@@ -90,11 +90,7 @@ func TestRingNeverOverwritesAQueuedJob(t *testing.T) {
 }
 
 func TestPageAtSkipsTheHole(t *testing.T) {
-	file, ram, err := newRAM(lowRAM + wire.PageSize)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer file.Close()
+	ram := make([]byte, lowRAM+wire.PageSize)
 	if page, err := pageAt(ram, highRAMBase/wire.PageSize); err != nil || &page[0] != &ram[lowRAM] {
 		t.Errorf("the first high page is not after the low ones: %v", err)
 	}

@@ -57,6 +57,10 @@ type Config struct {
 	ProgramTimeout time.Duration
 	// Silence is how long a VM may finish no job before it is given up.
 	Silence time.Duration
+	// NoSnapshots makes every VM boot, rather than start as a copy of one that has just booted.
+	NoSnapshots bool
+	// Breakpoints are kernel addresses; see Pool.Reached.
+	Breakpoints []uint64
 
 	// IsReport tells whether a console line starts a kernel report.
 	IsReport func(line []byte) bool

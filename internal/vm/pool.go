@@ -23,7 +23,16 @@ type Pool struct {
 	cfg                Config
 	initramfs          string
 	textStart, textEnd uint64
-	choice             atomic.Pointer[Choice]
+	// What the pool shares with those that Single makes of it.
+	*learned
+}
+
+type learned struct {
+	choice atomic.Pointer[Choice]
+	saved  atomic.Pointer[snapshot]
+	// noSnapshots is set once QEMU has failed to save or restore a VM.
+	noSnapshots atomic.Bool
+	reached     atomic.Bool
 }
 
 // NewPool checks what the VMs need, and starts none.
@@ -36,7 +45,7 @@ func newPool(ctx context.Context, cfg Config, init guest.Program) (*Pool, error)
 		return nil, err
 	}
 	var err error
-	p := &Pool{cfg: cfg}
+	p := &Pool{cfg: cfg, learned: &learned{}}
 	if p.textStart, p.textEnd, err = textRange(cfg.Kernel.Vmlinux); err != nil {
 		return nil, userinput.Errorf("%s: %w", cfg.Kernel.Vmlinux, err)
 	}
@@ -61,6 +70,13 @@ func textRange(vmlinux string) (start, end uint64, err error) {
 	return text.Addr, text.Addr + text.Size, nil
 }
 
+// Single returns a pool of one more VM like these.
+func (p *Pool) Single() *Pool {
+	single := *p
+	single.cfg.Count = 1
+	return &single
+}
+
 // Count returns the number of VMs.
 func (p *Pool) Count() int { return p.cfg.Count }
 
@@ -77,15 +93,12 @@ func (p *Pool) Run(ctx context.Context, connect func(vm int) job.Client) error {
 	group, running := errgroup.WithContext(ctx)
 	settled := make(chan struct{})
 	group.Go(func() error {
-		vm, choice, err := p.bootFirst(running)
+		vm, err := p.first(running)
 		if err != nil {
 			return err
 		}
-		if p.choice.Swap(&choice) == nil {
-			p.cfg.Note("VMs run on " + choice.String())
-		}
 		close(settled)
-		return p.keepRunning(running, 0, choice.Accel, vm, connect(0))
+		return p.keepRunning(running, 0, vm.accel, vm, connect(0))
 	})
 	for id := 1; id < p.cfg.Count; id++ {
 		// The others wait for the first, so that a kernel that does not boot fails once.
@@ -104,17 +117,31 @@ func (p *Pool) Run(ctx context.Context, connect func(vm int) job.Client) error {
 	return nil
 }
 
+// first returns a VM, and settles the accelerator if that is still to do.
+func (p *Pool) first(ctx context.Context) (*booted, error) {
+	if accel := p.Accel(); accel != Auto {
+		return p.fresh(ctx, 0, accel)
+	}
+	vm, choice, err := p.bootFirst(ctx)
+	if err == nil && p.choice.Swap(&choice) == nil {
+		p.cfg.Note("VMs run on " + choice.String())
+	}
+	return vm, err
+}
+
 // keepRunning serves a client with one VM after another, starting with vm if it is not nil.
 func (p *Pool) keepRunning(ctx context.Context, id int, accel Accel, vm *booted, client job.Client) error {
 	var waiting []*job.Job
 	for failures := 0; ctx.Err() == nil; vm = nil {
 		var err error
 		if vm == nil {
-			vm, err = p.boot(ctx, id, accel)
+			vm, err = p.fresh(ctx, id, accel)
 		}
 		if err == nil {
 			s := &session{cfg: &p.cfg, vm: vm, client: client, waiting: waiting, quiet: reportQuiet}
-			err = s.run(ctx)
+			if err = p.setBreakpoints(vm.qemu); err == nil {
+				err = s.run(ctx)
+			}
 			vm.close()
 			waiting = s.waiting
 		}

@@ -1,7 +1,6 @@
 package vm
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -22,13 +21,8 @@ const (
 	maxPoll   = 8 * time.Millisecond
 )
 
-const (
-	// A report that does not end in a panic is over when the console has been quiet this long.
-	reportQuiet = 2 * time.Second
-	reportLimit = 30 * time.Second
-	// Large programs reboot a VM before its share of jobs is done, rather than fill the host's memory.
-	maxHistory = 32 << 20
-)
+// Large programs reboot a VM before its share of jobs is done, rather than fill the host's memory.
+const maxHistory = 32 << 20
 
 // session is one boot of a VM.
 type session struct {
@@ -96,7 +90,7 @@ func (s *session) step(ctx context.Context) *job.Outage {
 	err := s.collect()
 	switch {
 	case s.reportedAt.Load() != 0:
-		s.drainConsole(context.WithoutCancel(ctx))
+		s.vm.drainConsole(context.WithoutCancel(ctx), s.quiet)
 		return &job.Outage{Cause: job.Reported}
 	case err != nil:
 		return &job.Outage{Cause: job.Broken, Detail: err.Error()}
@@ -169,25 +163,11 @@ func withoutCalls(j *job.Job, ending job.Ending, err error) *job.Result {
 	return &job.Result{Job: j, Ending: ending, Err: err, Calls: make([]job.Call, len(j.Prog.Calls))}
 }
 
-func (s *session) drainConsole(ctx context.Context) {
-	start := time.Now()
-	for ctx.Err() == nil && !s.vm.hasExited() && !s.vm.console.isDone(start, s.quiet) && time.Since(start) < reportLimit {
-		time.Sleep(maxPoll)
-	}
-}
-
 func (s *session) explainExit() *job.Outage {
 	if why := s.fatal.Load(); why != nil {
 		return &job.Outage{Cause: job.Broken, Detail: "the executor failed: " + *why}
 	}
-	if !s.vm.status.Success() {
-		return &job.Outage{Cause: job.Broken, Detail: "QEMU ended (" + s.vm.status.String() + ")"}
-	}
-	// QEMU's status is also success when it is asked to end.
-	if bytes.Contains(s.vm.console.text(), []byte(": terminating on signal")) {
-		return &job.Outage{Cause: job.Broken, Detail: "QEMU was ended by a signal"}
-	}
-	return &job.Outage{Cause: job.Reset, Detail: "the VM reset itself"}
+	return s.vm.explainExit()
 }
 
 func (s *session) explainSilence(ctx context.Context) *job.Outage {
@@ -195,19 +175,15 @@ func (s *session) explainSilence(ctx context.Context) *job.Outage {
 	if s.vm.word(wire.ControlKilling).Load() != 0 {
 		outage.Cause = job.Unkillable
 	}
-	s.vm.console.keep()
-	// What each CPU is doing, and the tasks that are blocked.
-	for _, key := range []byte("lw") {
-		s.vm.sysRq(key)
-		s.drainConsole(ctx)
-	}
+	s.vm.dumpStacks(ctx, s.quiet)
 	return outage
 }
 
 // end accounts for the jobs that are still queued, and tells the client.
 func (s *session) end(ctx context.Context, outage *job.Outage) error {
 	s.vm.kill()
-	if outage.Cause != job.Reported && s.reportedAt.Load() != 0 {
+	// The panic that an NMI of ours causes is no report.
+	if s.reportedAt.Load() != 0 && outage.Cause != job.Silent && outage.Cause != job.Unkillable {
 		outage.Cause = job.Reported
 	}
 	if ctx.Err() != nil && outage.Cause != job.Reported {
@@ -224,6 +200,9 @@ func (s *session) end(ctx context.Context, outage *job.Outage) error {
 	}
 	var lost []*job.Job
 	for s.vm.acked < started {
+		if s.vm.acked+1 == culprit {
+			outage.Progress = s.vm.progress()
+		}
 		j := s.vm.drop()
 		s.recent[(s.vm.acked-1)%wire.QueueSlots] = j
 		s.history.Add(j)

@@ -1,0 +1,200 @@
+package vm
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"regexp"
+	"sync"
+	"time"
+
+	"github.com/quern-fuzz/quern/guest"
+	"github.com/quern-fuzz/quern/internal/cachedir"
+	"github.com/quern-fuzz/quern/internal/job"
+)
+
+// The launcher's lines; see guest/launcher.
+var (
+	readyLine = regexp.MustCompile(`quern-guest: the reproducer is ready`)
+	endedLine = regexp.MustCompile(`quern-guest: the reproducer ended`)
+)
+
+// Standalone is a C program that needs no executor.
+type Standalone struct {
+	Source []byte
+	// Timeout is how long it may run; by default 10 s.
+	Timeout time.Duration
+	// Linger is how long the kernel has to report after the program has ended; by default 1 s.
+	Linger time.Duration
+	// Hangs says that a program which is still running at the timeout is what is looked for.
+	Hangs bool
+}
+
+// Ran is what a standalone program did.
+type Ran struct {
+	// Log is the console since the program started.
+	Log []byte
+	// Outage is nil if the kernel survived.
+	Outage *job.Outage
+}
+
+// RunStandalone is Pool.RunStandalone for a single use.
+func RunStandalone(ctx context.Context, cfg Config, s Standalone) (*Ran, error) {
+	p, err := NewPool(ctx, cfg)
+	if err != nil {
+		return nil, err
+	}
+	return p.RunStandalone(ctx, s)
+}
+
+// Initramfs compiles a standalone program into an initramfs that runs it.
+func Initramfs(ctx context.Context, source []byte) ([]byte, error) {
+	dir, err := cachedir.Path("guest")
+	if err != nil {
+		return nil, err
+	}
+	return guest.Standalone(ctx, dir, source)
+}
+
+// Settle returns the accelerator, booting a VM if only that can tell.
+func (p *Pool) Settle(ctx context.Context) (Accel, error) {
+	accel := p.Accel()
+	if accel == Auto {
+		accel = p.cfg.Accel
+	}
+	if accel == Auto {
+		accel = KnownAccel(p.cfg.QEMU).Accel
+	}
+	if accel != Auto {
+		return accel, nil
+	}
+	vm, err := p.first(ctx)
+	if err != nil {
+		return Auto, err
+	}
+	vm.close()
+	return vm.accel, nil
+}
+
+// launch boots a VM, never a copy of one, whose launcher waits for a key to run the program.
+func (p *Pool) launch(ctx context.Context, source []byte, cmdline string) (*qemu, error) {
+	archive, err := Initramfs(ctx, source)
+	if err != nil {
+		return nil, err
+	}
+	accel, err := p.Settle(ctx)
+	if err != nil {
+		return nil, err
+	}
+	image, err := os.CreateTemp("", "quern-initramfs")
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = os.Remove(image.Name()) }() // QEMU has read it
+	_, err = image.Write(archive)
+	if err := errors.Join(err, image.Close()); err != nil {
+		return nil, err
+	}
+	held := *p
+	held.cfg.Cmdline += " quern.hold=1" + cmdline
+	q, _, err := held.bootUntil(ctx, &console{name: "repro", debug: p.cfg.Debug}, accel, image.Name(), readyLine)
+	return q, err
+}
+
+// RunStandalone compiles a program and runs it in a VM that boots for it alone.
+func (p *Pool) RunStandalone(ctx context.Context, s Standalone) (*Ran, error) {
+	q, err := p.launch(ctx, s.Source, "")
+	if err != nil {
+		return nil, err
+	}
+	defer q.close()
+	reported, ended := make(chan struct{}), make(chan struct{})
+	report, end := sync.OnceFunc(func() { close(reported) }), sync.OnceFunc(func() { close(ended) })
+	q.console.restart(func(line []byte) bool {
+		if endedLine.Match(line) {
+			end()
+		}
+		isReport := p.cfg.IsReport(line)
+		if isReport {
+			report()
+		}
+		return isReport
+	})
+	if err := p.setBreakpoints(q); err != nil {
+		return nil, err
+	}
+	if _, err := io.WriteString(q.keys, "\n"); err != nil {
+		return nil, err
+	}
+
+	ran := &Ran{}
+	wait := func(limit time.Duration, done <-chan struct{}) (finished bool) {
+		select {
+		case <-done:
+			return true
+		case <-time.After(limit):
+		case <-reported:
+		case <-q.exited:
+		case <-ctx.Done():
+		}
+		return false
+	}
+	finished := wait(cmp.Or(s.Timeout, 10*time.Second), ended)
+	if finished {
+		wait(cmp.Or(s.Linger, time.Second), nil)
+	}
+	// Read first: once QEMU has exited, all that it printed has been watched.
+	exited := q.hasExited()
+	select {
+	case <-reported:
+		q.drainConsole(ctx, reportQuiet)
+		ran.Outage = &job.Outage{Cause: job.Reported}
+	default:
+		if exited {
+			ran.Outage = q.explainExit()
+		} else if s.Hangs && !finished {
+			q.dumpStacks(ctx, reportQuiet)
+			ran.Outage = &job.Outage{Cause: job.Silent, Detail: "the program did not end"}
+		}
+	}
+	if ran.Log = q.console.text(); ran.Outage != nil {
+		if ran.Outage.Log = ran.Log; ran.Outage.Cause == job.Broken {
+			return nil, errors.New(ran.Outage.Detail)
+		}
+	}
+	return ran, ctx.Err()
+}
+
+// Hold boots a VM and stops it just before a standalone program starts. It tells ready the socket at
+// which gdb can attach, and then copies the console until ctx ends or the debugger kills the VM. A
+// panic does not end the VM.
+func (p *Pool) Hold(ctx context.Context, source []byte, console io.Writer, ready func(socket string)) error {
+	q, err := p.launch(ctx, source, " panic=0")
+	if err != nil {
+		return err
+	}
+	defer q.close()
+	q.console.restart(func(line []byte) bool {
+		_, _ = io.WriteString(console, Printable(string(line))+"\n") // as unchecked as other progress
+		return false
+	})
+	if err := q.monitor.do("stop", arguments{}); err != nil {
+		return err
+	}
+	dir, socket, err := q.serveDebugger()
+	defer func() { _ = os.RemoveAll(dir) }() // it is only temporary
+	if err == nil {
+		_, err = io.WriteString(q.keys, "\n")
+	}
+	if err != nil {
+		return err
+	}
+	ready(socket)
+	select {
+	case <-ctx.Done():
+	case <-q.exited:
+	}
+	return nil
+}

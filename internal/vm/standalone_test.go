@@ -1,0 +1,97 @@
+package vm_test
+
+import (
+	"bytes"
+	"context"
+	"debug/elf"
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/quern-fuzz/quern/guest"
+	"github.com/quern-fuzz/quern/internal/finding"
+	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/internal/vm"
+	"github.com/quern-fuzz/quern/internal/vm/vmtest"
+)
+
+func addressOf(t *testing.T, cfg vm.Config, function string) []uint64 {
+	file, err := elf.Open(cfg.Kernel.Vmlinux)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer file.Close()
+	symbols, err := file.Symbols()
+	i := slices.IndexFunc(symbols, func(s elf.Symbol) bool { return s.Name == function })
+	if i < 0 {
+		t.Fatalf("there is no %s: %v", function, err)
+	}
+	return []uint64{symbols[i].Value}
+}
+
+func TestStandalone(t *testing.T) {
+	cfg := vmtest.Config(t)
+	cfg.Breakpoints = addressOf(t, cfg, "lkdtm_WARNING")
+	pool, err := vm.NewPool(t.Context(), cfg)
+	if err != nil {
+		t.Fatal(err)
+	}
+	run := func(body string) (*vm.Ran, error) {
+		return pool.RunStandalone(t.Context(), vm.Standalone{Source: []byte("#include <fcntl.h>\n#include <stdio.h>\nint main(void) { " + body + " }")})
+	}
+	if _, err := run("return missing;"); !errors.Is(err, guest.ErrDoesNotCompile) || !strings.Contains(err.Error(), "repro.c:3:") {
+		t.Errorf("bad C: got %v", err)
+	}
+	ran, err := run(`puts("hello"); return 7;`)
+	if err != nil || ran.Outage != nil || pool.Reached() || !bytes.Contains(ran.Log, []byte("hello")) || !bytes.Contains(ran.Log, []byte("status 7")) {
+		t.Errorf("a harmless program: got %v, %+v, reached %v", err, ran, pool.Reached())
+	}
+	ran, err = run(`dprintf(open("/sys/kernel/debug/provoke-crash/DIRECT", O_WRONLY), "WARNING");`)
+	if err != nil || ran.Outage == nil {
+		t.Fatalf("a crash: got %v, %+v", err, ran)
+	}
+	if f, _ := finding.FromOutage(ran.Outage); f.Title != "WARNING in lkdtm_WARNING" || !pool.Reached() {
+		t.Errorf("got %q, reached %v:\n%s", f.Title, pool.Reached(), ran.Log)
+	}
+}
+
+func TestCopiesOfAVMAreFreshAndHaveTheirBreakpoints(t *testing.T) {
+	cfg := vmtest.Config(t)
+	cfg.Breakpoints = addressOf(t, cfg, "eventfd_write")
+	var notes []string
+	var debug bytes.Buffer
+	cfg.Note, cfg.Debug = func(note string) { notes = append(notes, note) }, &debug
+	pool, err := vm.NewPool(t.Context(), cfg)
+	if err != nil {
+		t.Fatal(err)
+	}
+	err = job.Serve(t.Context(), pool, func(ctx context.Context, s *job.Session) error {
+		var pids []uint64
+		for i := range 5 {
+			j := newJob(t, "getpid()")
+			if i == 4 {
+				j = newJob(t, "getpid()\nr0 = eventfd2(0x0, 0x0)\nwrite(r0, &AUTO='12345678', AUTO)")
+			}
+			j.Isolation = job.FreshVM
+			r, err := s.Execute(ctx, j)
+			if err != nil {
+				return err
+			}
+			if pids = append(pids, r.Calls[0].Value); r.Ending != job.Clean || pool.Reached() != (i == 4) {
+				t.Errorf("VM %d: the job ended %s, reached %v", i, r.Ending, pool.Reached())
+			}
+			// A VM that was not replaced would show this worker.
+			if _, err := s.Execute(ctx, &job.Job{Prog: newJob(t, "getpid()").Prog, Isolation: job.FreshWorker}); err != nil {
+				return err
+			}
+		}
+		if len(slices.Compact(pids[1:])) != 1 {
+			t.Errorf("the first workers were %v", pids)
+		}
+		return nil
+	})
+	if boots := strings.Count(debug.String(), "channel at frame"); err != nil || boots != 2 || len(notes) != 1 {
+		t.Errorf("got %v after %d boots, with the notes %q", err, boots, notes)
+	}
+}
