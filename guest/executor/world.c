@@ -4,10 +4,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/filter.h>
-#include <linux/random.h>
-#include <net/if.h>
-#include <sched.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
@@ -19,6 +15,8 @@
 #include <sys/syscall.h>
 #include <sys/xattr.h>
 #include <unistd.h>
+
+#include "setup.h"
 
 #define WORKDIR "/sandbox"
 #define MQUEUES "/mqueue"
@@ -40,55 +38,9 @@ static void make_read_only(const char *path)
 		must(mount(NULL, path, NULL, MS_REMOUNT | MS_BIND | MS_RDONLY, NULL), path);
 }
 
-static bool set_up_faults(void)
+void set_sysctl(const char *name, const char *value)
 {
-	static const char *const kinds[] = {"failslab", "fail_page_alloc", "fail_futex", "fail_usercopy"};
-	bool any = false;
-	for (size_t i = 0; i < COUNT(kinds); i++) {
-		char path[64];
-		snprintf(path, sizeof(path), DEBUGFS "/%s", kinds[i]);
-		int dir = open(path, O_DIRECTORY);
-		if (dir < 0)
-			continue;
-		any |= write_at(dir, "verbose", "0");
-		// By default, most allocations are exempt.
-		write_at(dir, "ignore-gfp-wait", "N");
-		write_at(dir, "ignore-gfp-highmem", "N");
-		write_at(dir, "ignore-private", "N");
-		write_at(dir, "min-order", "0");
-		close(dir);
-		make_read_only(path);
-	}
-	return any;
-}
-
-static void set_sysctls(void)
-{
-	// A kernel may lack any of them.
-	static const char *const settings[][2] = {
-		{"kernel/sched_rt_runtime_us", "-1"},
-		{"kernel/hung_task_check_interval_secs", "5"},
-		// Stopping at the first report tells which program caused it. Warnings of the boot are past.
-		{"kernel/panic_on_warn", "1"},
-		{"kernel/panic_on_rcu_stall", "1"},
-		{"kernel/hung_task_panic", "1"},
-		{"kernel/softlockup_panic", "1"},
-		{"kernel/printk", "7 4 1 7"},
-		{"debug/exception-trace", "0"},
-		{"vm/oom_dump_tasks", "0"},
-		{"vm/oom_kill_allocating_task", "1"},
-	};
-	for (size_t i = 0; i < COUNT(settings); i++)
-		write_at(FD_SYSCTL, settings[i][0], settings[i][1]);
-}
-
-// A guest with no devices gathers no entropy, and getrandom would block for ever. Nothing in it is
-// secret, so the pool is simply declared full.
-static void seed_random(void)
-{
-	int fd = open("/dev/urandom", O_WRONLY), bits = 256;
-	ioctl(fd, RNDADDTOENTCNT, &bits);
-	close(fd);
+	write_at(FD_SYSCTL, name, value);
 }
 
 // The JIT sets up a large pack of memory for its first program, and frees it with the last. One
@@ -110,6 +62,8 @@ static void lock_down(void)
 	};
 	for (size_t i = 0; i < COUNT(devices); i++)
 		unlink(devices[i]);
+	for (size_t i = 0; i < COUNT(fault_kinds); i++)
+		make_read_only(fault_kinds[i]);
 	make_read_only("/proc/sysrq-trigger");
 	make_read_only("/proc/sys");
 	static const char *const mounts[] = {"/", "/dev", "/sys"};
@@ -137,7 +91,7 @@ bool build_world(void)
 	seed_random();
 	keep_jit_warm();
 	set_sysctls();
-	bool faults = set_up_faults();
+	bool faults = enable_faults();
 	lock_down();
 	renew_workdir();
 	renew_network();
@@ -154,25 +108,14 @@ void enter_workdir(void)
 void renew_workdir(void)
 {
 	umount2(WORKDIR, MNT_DETACH);
-	// Small, because filling it is the slowest thing that a program can do with files.
-	must(mount("tmpfs", WORKDIR, "tmpfs", 0, "size=4m,nr_inodes=1024,mode=0777"), "mount " WORKDIR);
+	mount_workdir(WORKDIR);
 	enter_workdir();
 	must(fstat(FD_WORKDIR, &pristine), "stat " WORKDIR);
 }
 
 void renew_network(void)
 {
-	// Without namespaces, programs share the one network that there is.
-	unshare(CLONE_NEWNET);
-	int sock = socket(AF_INET, SOCK_DGRAM, 0);
-	if (sock < 0)
-		return;
-	struct ifreq loopback = {.ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK};
-	must(ioctl(sock, SIOCSIFFLAGS, &loopback), "bring lo up");
-	close(sock);
-	write_at(FD_SYSCTL, "net/ipv4/ping_group_range", "0 2147483647");
-	// A closed connection must not keep its port from the next program.
-	write_at(FD_SYSCTL, "net/ipv4/tcp_max_tw_buckets", "0");
+	new_network();
 }
 
 static bool empty_directory(int dir, int depth)

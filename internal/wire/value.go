@@ -110,3 +110,19 @@ func putScalar(dst []byte, t *syzlang.Scalar, field *syzlang.Field, v uint64) {
 		}
 	}
 }
+
+// Pointees returns the bytes that the executor writes behind each pointer of c, with defaults in
+// place of variables. A buffer that only the kernel writes has none.
+func Pointees(c *prog.Call) (map[*prog.Pointer][]byte, error) {
+	var e Encoded
+	if _, err := e.opsBefore(c); err != nil {
+		return nil, err
+	}
+	pointees := make(map[*prog.Pointer][]byte, len(e.regions))
+	for _, r := range e.regions {
+		if r.at != 0 {
+			pointees[r.ptr] = e.Bytes[r.at : r.at+int(r.size)]
+		}
+	}
+	return pointees, nil
+}
