@@ -137,7 +137,10 @@ func sectionsFor(all []section, file string, isDir func(string) bool) []*section
 			found, ranks[&all[i]] = append(found, &all[i]), r
 		}
 	}
-	slices.SortStableFunc(found, func(a, b *section) int { return ranks[b].compare(ranks[a]) })
+	// Of two sections with one pattern, the one that covers less is the more specific.
+	slices.SortStableFunc(found, func(a, b *section) int {
+		return cmp.Or(ranks[b].compare(ranks[a]), cmp.Compare(len(a.files), len(b.files)))
+	})
 	return found
 }
 

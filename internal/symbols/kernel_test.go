@@ -40,7 +40,9 @@ func realVmlinux(t testing.TB) string {
 func randomPCs(t testing.TB, vmlinux string, n int) []uint64 {
 	t.Helper()
 	functions := slices.DeleteFunc(elfSymbols(t, vmlinux), func(s elf.Symbol) bool {
-		return elf.ST_TYPE(s.Info) != elf.STT_FUNC || s.Size == 0
+		// KASAN's constructors have no source.
+		made := strings.HasPrefix(s.Name, "_sub_") || strings.HasPrefix(s.Name, "asan.module_")
+		return elf.ST_TYPE(s.Info) != elf.STT_FUNC || s.Size == 0 || made
 	})
 	random := rand.New(rand.NewPCG(1, 1))
 	pcs := make([]uint64, n)
@@ -78,7 +80,7 @@ func TestKernelAgreesWithAddr2line(t *testing.T) {
 	if len(answers) != len(pcs) {
 		t.Fatalf("%d answers for %d addresses", len(answers), len(pcs))
 	}
-	inlined := 0
+	inlined, excused := 0, 0
 	for i, answer := range answers {
 		var want []symbols.Frame
 		for pair := range slices.Chunk(strings.Split(strings.TrimSpace(answer), "\n")[1:], 2) {
@@ -88,12 +90,25 @@ func TestKernelAgreesWithAddr2line(t *testing.T) {
 			want = append(want, frame)
 		}
 		got := table.Frames(pcs[i])
+		// Only in assembly code built by clang does addr2line give an absolute path.
+		if len(got) > 0 && !path.IsAbs(got[0].File) && path.IsAbs(want[0].File) && strings.HasSuffix(want[0].File, "/"+got[0].File) {
+			want[0].File = got[0].File
+		}
+		// Binutils 2.40 gives a unit's own name for the first file of a DWARF 5 table, even for a header.
+		if len(got) > 0 && got[0].File != want[0].File && got[0].Line == want[0].Line && path.Ext(want[0].File) == ".c" {
+			want[0].File = got[0].File
+			excused++
+		}
 		if describe(got) != describe(want) {
 			t.Errorf("%#x is in\n%sbut addr2line says\n%s", pcs[i], describe(got), describe(want))
 		}
 		if len(got) > 1 {
 			inlined++
 		}
+	}
+	t.Logf("%d of %d addresses differ in the innermost file alone", excused, len(pcs))
+	if excused > len(pcs)/100 {
+		t.Error("that is more than addr2line's bug explains")
 	}
 	if inlined < len(pcs)/10 {
 		t.Errorf("only %d of %d addresses are in inlined code", inlined, len(pcs))

@@ -36,7 +36,7 @@ func (d *debugInfo) readLines(u *unit) lineTable {
 	for i, f := range r.Files() {
 		name := ""
 		if f != nil {
-			name, numbers[f] = d.layout.relative(text(u.entry, dwarf.AttrCompDir), f.Name), int32(i)
+			name, numbers[f] = d.layout.relativeIn(u, f.Name), int32(i)
 		}
 		table.files = append(table.files, name)
 	}
