@@ -9,7 +9,7 @@ import (
 func (c *compiler) target() *Target {
 	c.removeDropped()
 	c.padElements()
-	t := &Target{Absent: map[string]string{}, byName: map[string]*Call{}}
+	t := &Target{Absent: map[string]string{}, Definitions: c.definitions(), byName: map[string]*Call{}}
 	for _, s := range c.scopes {
 		switch {
 		case s.call == nil:

@@ -11,6 +11,8 @@ type Target struct {
 	// Absent are the described calls that were left out, with the reason, such as a constant
 	// that this kernel lacks.
 	Absent map[string]string
+	// Definitions explain the constants that `define` lines make, by name.
+	Definitions map[string]Definition
 	// Warnings name unused declarations, and resources that no call makes. They are sorted by position.
 	Warnings []*Error
 

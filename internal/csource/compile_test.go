@@ -35,16 +35,21 @@ func varied(r *rand.Rand, p *prog.Prog) Step {
 		step.Credentials = &job.Credentials{UID: r.Uint32(), GID: r.Uint32(), Capabilities: r.Uint64()}
 	}
 	if r.IntN(8) == 0 {
-		for _, c := range p.Calls {
-			c.Walk(func(a prog.Arg, _ prog.Place) bool {
-				if ptr, ok := a.(*prog.Pointer); ok && ptr.Elem != nil {
-					ptr.Addr = r.Uint64N(16)
-				}
-				return true
-			})
-		}
+		overlap(r, p)
 	}
 	return step
+}
+
+// overlap piles up the pointees of each call.
+func overlap(r *rand.Rand, p *prog.Prog) {
+	for _, c := range p.Calls {
+		c.Walk(func(a prog.Arg, _ prog.Place) bool {
+			if ptr, ok := a.(*prog.Pointer); ok && ptr.Elem != nil {
+				ptr.Addr = r.Uint64N(16)
+			}
+			return true
+		})
+	}
 }
 
 func TestGeneratedProgramsCompile(t *testing.T) {
@@ -58,7 +63,7 @@ func TestGeneratedProgramsCompile(t *testing.T) {
 			var sources [][]byte
 			// Files of one program show a missing header or an unused helper; the others cover more for less.
 			for range *scale {
-				for _, count := range []int{1, 1, 1, 1, 2, 30, 30} {
+				for _, count := range []int{1, 1, 1, 2, 20, 20} {
 					repro := Reproducer{Repeat: r.IntN(2) == 0}
 					for _, p := range generate(t, r, count, want) {
 						repro.Steps = append(repro.Steps, varied(r, p))

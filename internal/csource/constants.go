@@ -1,7 +1,6 @@
 package csource
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"math/bits"
@@ -18,6 +17,8 @@ const wholeRegister = ^uint64(0)
 type constant struct {
 	value uint64
 	text  string
+	// origin is the expression that a description defines it as, if one does.
+	origin string
 }
 
 func isSmallNegative(v uint64) bool { return int64(v) < 0 && int64(v) >= -4095 }
@@ -31,11 +32,13 @@ func number(v uint64) string {
 }
 
 func hex(v uint64) string {
-	if v == 0 {
-		return "0"
+	if v < 10 {
+		return strconv.FormatUint(v, 10)
 	}
 	return fmt.Sprintf("%#x", v)
 }
+
+func octal(v uint64) string { return fmt.Sprintf("%#o", v) }
 
 func decimal(v uint64) string {
 	if v > 1<<16 {
@@ -56,17 +59,50 @@ func signed(v, mask uint64) uint64 {
 func (w *writer) constant(v syzlang.Value, spell func(uint64) string) string {
 	if isSmallNegative(v.Val) {
 		spell = number
+	} else if strings.HasPrefix(v.Name, "S_I") {
+		spell = octal
 	}
 	if v.Name == "" {
 		return spell(v.Val)
 	}
+	d := w.definitions[v.Name]
+	if d.Combines {
+		return w.combination(d, v.Val)
+	}
 	name := macroName(v.Name)
-	if old, ok := w.constants[name]; !ok {
-		w.constants[name] = constant{v.Val, spell(v.Val)}
-	} else if old.value != v.Val {
+	switch old, ok := w.constants[name]; {
+	case !ok:
+		w.constants[name] = constant{v.Val, spell(v.Val), d.Expr}
+	case old.value == v.Val:
+	case uint64(uint32(old.value)) == v.Val:
+		return "(unsigned int)" + name
+	case uint64(int32(old.value)) == v.Val:
+		return "(int)" + name
+	default:
 		return fmt.Sprintf("/* %s */ %s", name, spell(v.Val))
 	}
 	return name
+}
+
+// combination spells a constant that only the descriptions know with the names that the kernel knows.
+func (w *writer) combination(d syzlang.Definition, v uint64) string {
+	var together uint64
+	for _, term := range d.Terms {
+		together |= term.Val
+	}
+	nested := func(term syzlang.Value) bool { return w.definitions[term.Name].Combines }
+	if d.Terms == nil || together != v || isSmallNegative(v) || slices.ContainsFunc(d.Terms, nested) {
+		return "/* " + inComment(d.Expr) + " */ " + hex(v)
+	}
+	var names []string
+	for _, term := range d.Terms {
+		if term.Name == "" && term.Val <= 0o777 {
+			names = append(names, octal(term.Val))
+		} else {
+			names = append(names, w.constant(term, hex))
+		}
+	}
+	return strings.Join(names, " | ")
 }
 
 // integer spells v, a value of the type t, for a place that keeps the bits of mask.
@@ -74,7 +110,7 @@ func (w *writer) integer(t syzlang.ScalarType, field string, v, mask uint64) str
 	spell := number
 	switch {
 	case strings.Contains(field, "mode") && v >= 0o100 && v <= 0o177777:
-		spell = func(v uint64) string { return fmt.Sprintf("%#o", v) }
+		spell = octal
 	case strings.Contains(field, "port"):
 		spell = decimal
 	}
@@ -127,7 +163,7 @@ func (w *writer) flags(t *syzlang.Flags, v, mask uint64) string {
 	if len(chosen) == 0 || bits.OnesCount64(rest) > 8 {
 		return ""
 	}
-	slices.SortFunc(chosen, func(a, b syzlang.Value) int { return cmp.Compare(a.Val, b.Val) })
+	slices.SortFunc(chosen, func(a, b syzlang.Value) int { return slices.Index(t.Values, a) - slices.Index(t.Values, b) })
 	var names []string
 	for _, flag := range chosen {
 		names = append(names, w.constant(flag, hex))
@@ -178,6 +214,9 @@ func (w *writer) defines(headers []string) string {
 		text := w.constants[name].text
 		if text[0] == '-' {
 			text = "(" + text + ")"
+		}
+		if origin := w.constants[name].origin; origin != "" {
+			text += " /* " + inComment(origin) + " */"
 		}
 		start := "#define " + name
 		b.WriteString(start + strings.Repeat("\t", column-len(start)/tabWidth) + text + "\n")

@@ -12,6 +12,7 @@ import (
 
 	"github.com/quern-fuzz/quern/internal/job"
 	"github.com/quern-fuzz/quern/prog"
+	"github.com/quern-fuzz/quern/syzlang"
 )
 
 // Step is one program of a reproducer.
@@ -30,7 +31,7 @@ type Reproducer struct {
 	Kernel string
 	// Steps run one after another, each in a process of its own.
 	Steps []Step
-	// Repeat runs the steps without end, each time in an empty directory.
+	// Repeat runs the steps without end. It implies Directory and IPC where the calls suggest them.
 	Repeat bool
 	Setup  Setup
 }
@@ -40,6 +41,8 @@ type writer struct {
 	// used are the names taken from the helpers and the C library.
 	used      map[string]bool
 	constants map[string]constant
+	// definitions are those of the current step's descriptions.
+	definitions map[string]syzlang.Definition
 	// undefined are the members and variables whose names a header may have made macros.
 	undefined map[string]bool
 	// structs maps a struct's name and body to its type.
@@ -47,6 +50,13 @@ type writer struct {
 	tags, functionNames, sharedNames scope
 	shared                           []sharedResource
 	types, functions                 []string
+}
+
+func newWriter() *writer {
+	return &writer{
+		used: map[string]bool{}, constants: map[string]constant{}, undefined: map[string]bool{},
+		structs: map[string]string{}, tags: scope{}, functionNames: scope{}, sharedNames: scope{},
+	}
 }
 
 func (w *writer) use(name string) string {
@@ -59,13 +69,15 @@ func Write(r Reproducer) ([]byte, error) {
 	if len(r.Steps) == 0 {
 		return nil, errors.New("a reproducer needs a program")
 	}
+	for i, step := range r.Steps {
+		if err := step.Prog.Validate(); err != nil {
+			return nil, fmt.Errorf("program %d: %w", i+1, err)
+		}
+	}
 	if r.Repeat {
 		r.Setup |= Likely(r.Steps) & (Directory | IPC)
 	}
-	w := &writer{
-		used: map[string]bool{}, constants: map[string]constant{}, undefined: map[string]bool{},
-		structs: map[string]string{}, tags: scope{}, functionNames: scope{}, sharedNames: scope{},
-	}
+	w := newWriter()
 	names := []string{"reproduce"}
 	for i, step := range r.Steps {
 		if len(r.Steps) > 1 {
@@ -106,7 +118,7 @@ func (w *writer) writeMain(r Reproducer, steps []string) {
 func (w *writer) file(heading string) string {
 	w.use("close") // for unistd.h, which every reproducer needs
 	headers, definitions := helpers().extract(w.used)
-	includes := "#define _GNU_SOURCE 1\n"
+	includes := "#define _GNU_SOURCE\n"
 	for _, header := range headers {
 		includes += "#include <" + header + ">\n"
 	}

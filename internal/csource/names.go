@@ -16,7 +16,7 @@ var keywords = strings.Fields(`alignas alignof asm auto bool break case char con
 	volatile while`)
 
 // ownNames are used by the generated code, besides the library's.
-var ownNames = strings.Fields("i main shared reproduce set_up setsid NULL")
+var ownNames = strings.Fields("i main shared reproduce setsid usleep NULL")
 
 // likeMacro matches the lower-case names that a compiler or a C library may define as macros.
 var likeMacro = regexp.MustCompile(

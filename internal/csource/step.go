@@ -3,6 +3,7 @@ package csource
 import (
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 
@@ -22,9 +23,6 @@ type stepWriter struct {
 }
 
 func surveyAll(p *prog.Prog) ([]*call, error) {
-	if err := p.Validate(); err != nil {
-		return nil, err
-	}
 	calls := make([]*call, len(p.Calls))
 	for i, pc := range p.Calls {
 		var err error
@@ -43,6 +41,7 @@ func (w *writer) writeStep(name string, step Step, setup Setup) error {
 	if err != nil {
 		return err
 	}
+	w.definitions = step.Prog.Target.Definitions
 	s := &stepWriter{
 		w: w, step: step, calls: calls, variables: map[prog.Var]*resource{},
 		fixed:  setup&FixedAddresses != 0 || needsAddresses(calls),
@@ -97,6 +96,10 @@ func (s *stepWriter) writeCalls(f *function, threads []string) {
 			start = "start_racing"
 		}
 		f.add(s.w.use(start) + "(" + threads[i] + ");")
+		// The executor gives such a call this long before it goes on.
+		if patience := c.Desc.Attrs.Timeout.Milliseconds(); patience > 0 && !racing {
+			f.add(fmt.Sprintf("usleep(%d * 1000);", min(patience, math.MaxUint16)))
+		}
 	}
 	if loose {
 		f.add(s.w.use("wait_for_threads") + "();")

@@ -1,0 +1,209 @@
+package csource
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/internal/vm"
+	"github.com/quern-fuzz/quern/internal/vm/vmtest"
+	"github.com/quern-fuzz/quern/prog"
+	"github.com/quern-fuzz/quern/syzlang"
+)
+
+// echoAt is the file offset through which pointees are echoed.
+const echoAt = 0x1234
+
+// withEchoes follows each call with a write of each of its pointees to a file, and a read of that.
+// Addresses can be compared only if they are fixed.
+func withEchoes(t *testing.T, p *prog.Prog, fixed bool) *prog.Prog {
+	echo := parse(t, fmt.Sprintf(`r0 = memfd_create(&(0x7f0000f00000)='echo\x00', 0x0)
+		pwrite64(r0, 0x0, 0x0, %#x)
+		pread64(r0, &(0x7f0000f00000)=""/1, 0x0, %#[1]x)`, echoAt))
+	file := p.NextVar()
+	echo.Calls[0].Ret = file
+	out := &prog.Prog{Target: p.Target, Calls: echo.Calls[:1:1]}
+	for _, c := range p.Calls {
+		out.Calls = append(out.Calls, c)
+		c.Clone().Walk(func(a prog.Arg, _ prog.Place) bool {
+			ptr, ok := a.(*prog.Pointer)
+			if !ok || ptr.Elem == nil || len(out.Calls) > 150 {
+				return true
+			}
+			if data, ok := ptr.Elem.(*prog.Data); ok && len(data.Bytes) == 0 {
+				return true
+			}
+			store, fetch := echo.Calls[1].Clone(), echo.Calls[2].Clone()
+			desc := *store.Desc
+			desc.Args = slices.Clone(desc.Args)
+			desc.Args[1].Type = ptr.Of
+			store.Desc, store.Args[1] = &desc, prog.CloneArg(ptr)
+			if !makeComparable(store, isOdd(c.Desc)) && !fixed {
+				return true
+			}
+			size := ptr.Elem.Size()
+			fetch.Args[1].(*prog.Pointer).Elem.(*prog.Data).OutLen = size
+			for _, half := range []*prog.Call{store, fetch} {
+				half.Args[0].(*prog.Res).Use, half.Args[2].(*prog.Int).Val = file, size
+			}
+			out.Calls = append(out.Calls, store, fetch)
+			return true
+		})
+	}
+	return out
+}
+
+// makeComparable removes the resources that differ from boot to boot, and reports whether the
+// echo is free of addresses too.
+func makeComparable(echo *prog.Call, odd bool) bool {
+	plain := true
+	echo.Walk(func(a prog.Arg, at prog.Place) bool {
+		switch a := a.(type) {
+		case *prog.Res:
+			if a.Def = prog.NoVar; !odd && !isDescriptor(a.Of.Resource) {
+				a.Use, a.Div, a.Add = prog.NoVar, 0, 0
+			}
+		case *prog.Pointer:
+			plain = plain && (at.Base == nil || a.Elem == nil)
+		}
+		return true
+	})
+	return plain
+}
+
+// trace spells a result as testdata/tracer.h does. What a blocked call comes to is left open.
+func trace(r *job.Result) []string {
+	var words []string
+	for i, c := range r.Calls {
+		var sum uint32
+		if pc := r.Job.Prog.Calls[i]; pc.Desc.Name == "pread64" && pc.Args[3].(*prog.Int).Val == echoAt && c.Errno == 0 && len(c.Output) > 0 {
+			for _, b := range c.Output[0][:c.Value] {
+				sum = sum*16777619 + uint32(b) + 1
+			}
+		}
+		word := fmt.Sprintf("%d/%x", c.Errno, sum)
+		if c.Status.Has(job.Blocked) {
+			word = "blocked"
+		}
+		words = append(words, word)
+	}
+	return words
+}
+
+// isSteady leaves out the calls that depend on time, or on what the executor keeps from programs.
+func isSteady(c *syzlang.Call) bool {
+	return !regexp.MustCompile(`timerfd|proc`).MatchString(c.Name)
+}
+
+// observe runs each program twice under the executor. It returns nil for one whose runs differ, or
+// that the executor did not run as written.
+func observe(ctx context.Context, pool *vm.Pool, programs []*prog.Prog) ([]*job.Result, error) {
+	var jobs []*job.Job
+	for _, p := range slices.Concat(programs, programs) {
+		jobs = append(jobs, &job.Job{Prog: p, KeepOutput: true, Origin: "test"})
+	}
+	results := make([]*job.Result, len(jobs))
+	err := job.Serve(ctx, pool, func(ctx context.Context, s *job.Session) error {
+		return job.ExecuteAll(ctx, s, jobs, func(i int, r *job.Result) { results[i] = r })
+	})
+	if err != nil {
+		return nil, err
+	}
+	unusual := func(c job.Call) bool { return c.Status.Has(job.Refused) || !c.Status.Has(job.Started) }
+	for i, again := range results[len(programs):] {
+		if r := results[i]; r.Ending != job.Clean || slices.ContainsFunc(r.Calls, unusual) || !slices.Equal(trace(r), trace(again)) {
+			results[i] = nil
+		}
+	}
+	return results[:len(programs)], nil
+}
+
+func TestCDoesWhatTheExecutorDoes(t *testing.T) {
+	pool, err := vm.NewPool(t.Context(), vmtest.Config(t))
+	if err != nil {
+		t.Fatal(err)
+	}
+	r := rand.New(rand.NewPCG(*seed, 1))
+	programs := slices.Concat(
+		generate(t, r, 24**scale, isOdd),
+		generate(t, r, 56**scale, func(c *syzlang.Call) bool { return !isOdd(c) && isSteady(c) }))
+	setups := make([]Setup, len(programs))
+	for i, p := range programs {
+		if setups[i] = FullSetup &^ FixedAddresses; i%2 == 0 {
+			setups[i] = FullSetup
+		}
+		if i%8 == 0 && isOdd(p.Calls[0].Desc) {
+			overlap(r, p)
+		}
+		setups[i] |= Likely([]Step{{Prog: p}})
+		programs[i] = withEchoes(t, p, setups[i]&FixedAddresses != 0)
+	}
+	results, err := observe(t.Context(), pool, programs)
+	if err != nil {
+		t.Fatal(err)
+	}
+
+	w := newWriter()
+	var names []string
+	for i, result := range results {
+		if result == nil {
+			continue
+		}
+		step := Step{Prog: programs[i]}
+		for _, c := range result.Calls {
+			step.Blocked = append(step.Blocked, c.Status.Has(job.Blocked))
+		}
+		names = append(names, "program"+strconv.Itoa(i))
+		if err := w.writeStep(names[len(names)-1], step, setups[i]); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if len(names) < len(programs)*3/4 {
+		t.Fatalf("only %d of %d programs are steady", len(names), len(programs))
+	}
+	w.writeMain(Reproducer{Setup: FullSetup}, names)
+	tracer, err := os.ReadFile("testdata/tracer.h")
+	if err != nil {
+		t.Fatal(err)
+	}
+	source := strings.Replace(w.file(string(tracer)), "(syscall)(nr,", "traced(nr,", 1)
+	ran, err := pool.RunStandalone(t.Context(), vm.Standalone{Source: []byte(source), Timeout: 2 * time.Minute, Linger: time.Millisecond})
+	if err != nil {
+		t.Fatal(err)
+	}
+	lines := regexp.MustCompile(`trace \d+:(.*) \.`).FindAllSubmatch(ran.Log, -1)
+	if ran.Outage != nil || len(lines) != len(names) {
+		t.Fatalf("got %d traces of %d:\n%s", len(lines), len(names), ran.Log)
+	}
+	compare(t, slices.DeleteFunc(results, func(r *job.Result) bool { return r == nil }), lines)
+}
+
+func compare(t *testing.T, results []*job.Result, lines [][][]byte) {
+	calls, echoes := 0, 0
+	for i, result := range results {
+		got, want := strings.Fields(string(lines[i][1])), trace(result)
+		for n, word := range want {
+			if n >= len(got) || word != "blocked" && word != got[n] {
+				p := *result.Job.Prog
+				p.Calls = p.Calls[:n+1]
+				t.Errorf("the last call differs:\n%s\nexecutor: %v\nC:        %v", p.Text(), want[:n+1], got[:min(n+1, len(got))])
+				break
+			}
+			if calls++; word != "blocked" && !strings.HasSuffix(word, "/0") {
+				echoes++
+			}
+		}
+	}
+	t.Logf("%d programs, %d calls, %d pointees echoed", len(results), calls, echoes)
+	if echoes < len(results) {
+		t.Errorf("only %d pointees were echoed", echoes)
+	}
+}
