@@ -59,7 +59,8 @@ func (f *form) judge(lines []string) verdict {
 			return verdictOn(skip(trace, plumbing, f.helpers))
 		}
 	case named:
-		if f.end == atRule && len(trace) == 0 && len(stacks) > 0 && !strings.Contains(stacks[0].heading, "by task") {
+		// Only KASAN heads its stack as a call trace.
+		if f.end == atRule && len(trace) == 0 && len(stacks) > 0 && !isHistory(stacks[0].heading) {
 			trace = stacks[0].frames
 		}
 		if place, ok := firstFrameIn(lines[0]); ok {
@@ -78,8 +79,14 @@ func (f *form) judge(lines []string) verdict {
 		return blameSpinner(stacks)
 	case sleeper:
 		return blameSleeper(trace)
+	case nobody:
 	}
 	return verdict{}
+}
+
+// isHistory reports whether a stack tells where an object came from, and not what went wrong.
+func isHistory(heading string) bool {
+	return startsWithAny(strings.ToLower(heading), []string{"allocated by", "freed by", "uninit was", "local variable"})
 }
 
 func stackUnder(heading string, stacks []stack) []frame {

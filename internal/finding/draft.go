@@ -13,22 +13,27 @@ const (
 	// How many lines in a row may be neither stack nor registers, before and after a report is whole.
 	maxProse  = 100
 	maxStrays = 5
+
+	droppedMark = "printk messages dropped"
 )
 
 // draft is the lines of one report, as far as they have been read.
 type draft struct {
 	origin
-	form  *form
-	first int
-	lines []string
-	size  int
+	form *form
+	// first and last are line numbers in the log.
+	first, last int
+	lines       []string
+	size        int
 	// header is the index of the line that form matched.
 	header int
-	// latest is the form of the last line that had one, and is nil before the first.
+	// latest is the form of the last line that had one.
 	latest *form
 
 	// tracing is true within a call trace, and rooted once that has reached its outermost frame.
 	tracing, rooted bool
+	// bracketed is true if the kernel marks where a trace ends, as it has since Linux 5.16.
+	bracketed bool
 	// traced is true once any stack has begun, and whole once all that must be there is.
 	traced, whole bool
 	// lent is true once other CPUs have been asked to print their stacks.
@@ -77,8 +82,28 @@ func (d *draft) keep(text string) {
 
 func (d *draft) text() string { return strings.TrimRight(strings.Join(d.lines, "\n"), "\n") + "\n" }
 
-// borrows reports whether another printer's line belongs here: a CPU prints its own backtrace.
-func (d *draft) borrows(o origin) bool { return d.lent && o.context == 'C' }
+// claims reports whether a line that seems another printer's belongs here.
+func (d *draft) claims(o origin) bool {
+	// A report that was copied from a terminal may lack the prefix of its first line.
+	if !d.stamped && len(d.lines) == 1 {
+		d.origin = o
+		return true
+	}
+	// Each CPU prints its own backtrace.
+	return d.lent && o.context == 'C'
+}
+
+// notice takes in what the console's driver says of its own output.
+func (d *draft) notice(text string) {
+	switch {
+	case strings.Contains(text, droppedMark) && !d.whole:
+		d.lossy = true
+		d.keep(text)
+	case strings.Contains(text, "replaying previous") && len(d.lines) == d.header+1:
+		// The first line was interrupted, and comes again.
+		d.closed, d.ignored = true, true
+	}
+}
 
 // continuesWith reports whether a line that could start a report is part of this one.
 func (d *draft) continuesWith(f *form) bool {
@@ -93,11 +118,13 @@ func (d *draft) continuesWith(f *form) bool {
 func (d *draft) endsInline() bool { return strings.HasSuffix(d.lines[len(d.lines)-1], inlineMark) }
 
 func (d *draft) addHeader(l line, f *form) {
-	if d.latest == nil || f == d.form && len(d.lines) < maxLines && d.size < maxText-maxLine {
-		d.header, d.headerCut = len(d.lines), l.cut
+	if d.keep(string(unindent(l.text))); d.closed {
+		return
 	}
-	d.latest, d.whole = f, d.form.end == atOnce
-	d.keep(string(unindent(l.text)))
+	if f == d.form || d.form.class == announcement && f.class&(warning|assertion) != 0 {
+		d.form, d.header, d.headerCut = f, len(d.lines)-1, l.cut
+	}
+	d.latest, d.last, d.whole = f, l.number, d.form.end == atOnce
 }
 
 func (d *draft) add(l line) {
@@ -106,17 +133,16 @@ func (d *draft) add(l line) {
 	kind := kindOf(bare)
 	if kind != proseLine {
 		d.prose = 0
-	} else if d.prose++; d.prose > maxProse || d.whole && d.prose > maxStrays && !d.form.blame.samples() {
+	} else if d.prose++; d.prose > maxProse {
 		d.closed = true
 		return
 	}
-	if strings.HasPrefix(bare, "** ") && strings.Contains(bare, "messages dropped") {
-		d.lossy = d.lossy || !d.whole
-	}
 	if !d.admits(bare, kind) {
+		d.closed = d.closed || d.whole && d.prose > maxStrays && !d.form.blame.samples()
 		return
 	}
 	d.keep(text)
+	d.last = l.number
 	d.advance(bare, kind)
 }
 
@@ -124,6 +150,9 @@ func (d *draft) add(l line) {
 func (d *draft) admits(bare string, kind lineKind) bool {
 	switch {
 	case d.tracing && kind != proseLine, isEndMark(bare):
+		return true
+	case d.tracing && bare == "" && !d.bracketed:
+		d.tracing = false
 		return true
 	case d.tracing && !d.rooted:
 		d.mixed = d.mixed || bare == callTrace
@@ -140,13 +169,15 @@ func (d *draft) admits(bare string, kind lineKind) bool {
 
 func isEndMark(bare string) bool { return strings.HasPrefix(bare, "---[ end ") || isRule(bare) }
 
-// isRule tells the sanitizers' rule from lockdep's, which has the length of its heading.
+// isRule reports whether a line is one of those that a sanitizer's report stands between.
 func isRule(bare string) bool { return len(bare) >= 50 && strings.Trim(bare, "=") == "" }
 
 func (d *draft) advance(bare string, kind lineKind) {
 	switch {
 	case bare == callTrace:
 		d.tracing, d.rooted, d.traced = true, false, true
+	case bare == "<TASK>":
+		d.bracketed = true
 	case bare == "</TASK>":
 		d.tracing, d.rooted = false, true
 	case strings.HasPrefix(bare, "Sending NMI from CPU"):
@@ -172,9 +203,9 @@ func (d *draft) endAt(mark string) {
 	switch {
 	case !isRule(mark):
 		d.whole, d.closed = d.whole || d.traced && d.form.end == atTrace, true
-	case d.form.end == atRule && !d.whole:
-		d.whole, d.closed = true, true
-	case d.traced || d.whole:
+	case d.form.end == atRule:
+		d.whole, d.closed = d.traced && (d.rooted || !d.tracing), true
+	case (d.traced || d.whole) && !d.closed:
 		// It opens the next report.
 		d.lines, d.closed = d.lines[:len(d.lines)-1], true
 	}

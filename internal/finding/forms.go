@@ -9,7 +9,7 @@ import (
 type class uint8
 
 const (
-	// announcement says what the warning or assertion after it is about.
+	// announcement comes before a warning or an assertion, and titles the report only if that is missing.
 	announcement class = 1 << iota
 	warning
 	assertion
@@ -104,13 +104,12 @@ var (
 		{lead: "refcount_t: ", rest: then(`saturated|addition on 0|increment on 0|underflow|decrement hit 0`), title: "WARNING: refcount bug in FUNC", blame: trapped, class: announcement, leadsTo: warning},
 		warningIn(`lib/refcount\.c:`, "WARNING: refcount bug in FUNC", ""),
 		{lead: "list_", rest: then(`(?:add|del) (?:corruption|double add)`), title: corruptedList, blame: trapped, class: announcement, leadsTo: warning | assertion},
-		warningIn(`lib/list_debug\.c:`, corruptedList, ""),
 		warningIn(`lib/debugobjects\.c:`, "WARNING: ODEBUG bug in FUNC", "debug_* timer_* hrtimer_* work_* *call_rcu* percpu_counter_* vfree vunmap free_*"),
 		warningIn(`lib/kobject\.c:`, "WARNING: kobject bug in FUNC", ""),
 		warningIn(`fs/proc/generic\.c:.* proc_register`, "WARNING: proc registration bug in FUNC", "proc_*"),
 		warningIn(`kernel/locking/lockdep\.c:.*lock_`, "WARNING: locking bug in FUNC", "hlock_class lock_sock* release_sock"),
 		warningIn(`mm/vmalloc\.c:.* __vmalloc_node`, "WARNING: zero-size vmalloc in FUNC", ""),
-		warningIn(`mm/\w+\.c:.* _*kv?malloc`, "WARNING: kmalloc bug in FUNC", ""),
+		warningIn(`mm/\w+\.c:.* kv?malloc`, "WARNING: kmalloc bug in FUNC", ""),
 		warningIn(`drivers/usb/core/urb\.c:.* usb_submit_urb`, "WARNING in FUNC/usb_submit_urb", "usb_bulk_msg usb_interrupt_msg"),
 		{lead: "WARNING: ", rest: then(`CPU: \d+ PID: \d+|(?:\[.*\] )?\S+:\d+ at |at \S+, CPU#`), title: "WARNING in FUNC", blame: named, class: warning},
 	}

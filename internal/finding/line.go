@@ -33,9 +33,9 @@ const maxPrefix = 96
 var (
 	color = regexp.MustCompile(`\x1b\[[\d;]*[mK]`)
 	// As dmesg -x prints them.
-	facility = regexp.MustCompile(`^kern *: *[a-z]+ *: `)
+	facility = regexp.MustCompile(`^kern *: *[a-z]+ *: ?`)
 	// A record of /dev/kmsg or netconsole, or the time as dmesg --time-format=iso prints it.
-	record = regexp.MustCompile(`^(?:\d+,\d+,\d+,[-c+](?:,caller=([TC]\d+))?;|\d{4}-\d\d-\d\dT[\d:,.+-]+ )`)
+	record = regexp.MustCompile(`^(?:\d+,\d+,\d+,[-c+](?:,caller=([TC]\d+))?;|\d{4}-\d\d-\d\dT[\d:,.+-]+(?: |$))`)
 )
 
 func parseLine(raw []byte) line {

@@ -83,7 +83,7 @@ var (
 	plumbing = newNames(reporting, checking, locking, allocating, copying, containing, deferring, registering)
 
 	// waiting is how a task goes to sleep, as against why.
-	waiting = newNames(`*schedule* switch_to* context_switch *cond_resched* *wait* down_* *_lock *_lock_* *_slowlock*
+	waiting = newNames(`*schedule* switch_to* context_switch *cond_resched* *wait* *completion* down_* *_lock *_lock_* *_slowlock*
 		percpu_down_* msleep* usleep_range* rcu_barrier cancel_delayed_work* kthread_*`)
 
 	// delaying is where a loop spends its time without being at fault.

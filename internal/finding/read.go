@@ -18,8 +18,10 @@ const (
 	maxDrafts = 64
 	// How many lines of others a report waits for its next.
 	maxWait = 500
-	// How many lines may stand between a report and the panic that follows from it.
-	maxAftermath = 5000
+	// How many lines may stand between a report and what follows from it: a line that has no other
+	// possible cause, and one that has.
+	maxBeforeOrphan    = 5000
+	maxBeforeAftermath = 20
 	// How many lines a warning's message may have.
 	maxPreamble = 8
 	cutHere     = "------------[ cut here ]------------"
@@ -31,12 +33,25 @@ func IsReport(line []byte) bool {
 	return f != nil && f.class != harmless
 }
 
-// Read calls each for the reports of a log, in the order of their first lines. Its memory is bounded.
+// Read calls each for the reports of a log, in turn. Its memory is bounded.
 func Read(r io.Reader, each func(Report)) error {
+	var before *draft
+	var cause Report
 	return gather(r, func(d *draft) bool {
-		each(d.report())
+		report := d.report()
+		if before == nil || d.origin != before.origin || d.first-before.last > maxBeforeAftermath || !report.followsFrom(cause) {
+			cause = report
+			each(report)
+		}
+		before = d
 		return true
 	})
+}
+
+// followsFrom reports whether r, which came right after cause, is another check's complaint about the
+// same call: a fortified memcpy warns and then asserts, say.
+func (r Report) followsFrom(cause Report) bool {
+	return r.Title != cause.Title && r.Function == cause.Function && len(r.Frames) > 1 && len(cause.Frames) > 1 && r.Frames[1] == cause.Frames[1]
 }
 
 // First returns the first report of a log.
@@ -79,11 +94,11 @@ func eachLine(r io.Reader, yield func(line) bool) error {
 
 // gatherer sorts the lines of a log into drafts.
 type gatherer struct {
-	// drafts are in the order of their first lines. A closed one waits for those before it.
+	// drafts are in the order in which they were opened. A closed one waits for those before it.
 	drafts []*draft
 	// preambles are the lines since each "cut here" that no report has claimed yet.
 	preambles []*draft
-	// lastReport is the line at which each VM last started one.
+	// lastReport is the number of the last line of a report, for each VM.
 	lastReport map[int]int
 }
 
@@ -109,6 +124,14 @@ func gather(r io.Reader, yield func(*draft) bool) error {
 }
 
 func (g *gatherer) add(l line) {
+	if hasPrefix(l.text, "** ") {
+		for _, d := range g.drafts {
+			if !d.closed && d.vm == l.vm {
+				d.notice(string(l.text))
+			}
+		}
+		return
+	}
 	f := formOf(l.text)
 	owner := g.ownerOf(l, f != nil)
 	switch {
@@ -120,7 +143,10 @@ func (g *gatherer) add(l line) {
 		g.takePreamble(l)
 		owner.addHeader(l, f)
 	default:
-		g.start(l, f, owner)
+		owner = g.start(l, f, owner)
+	}
+	if owner != nil && owner.form.class != harmless {
+		g.lastReport[l.vm] = l.number
 	}
 }
 
@@ -131,7 +157,7 @@ func (g *gatherer) ownerOf(l line, isHeader bool) *draft {
 		if d.closed || d.vm != l.vm {
 			continue
 		}
-		if d.origin == l.origin || owner == nil && !isHeader && d.borrows(l.origin) {
+		if d.origin == l.origin || owner == nil && !isHeader && d.claims(l.origin) {
 			owner, d.waited = d, 0
 		} else if d.waited++; d.waited > maxWait {
 			d.closed = true
@@ -141,8 +167,8 @@ func (g *gatherer) ownerOf(l line, isHeader bool) *draft {
 }
 
 // start opens a draft, and closes the one that the same printer had open.
-func (g *gatherer) start(l line, f *form, previous *draft) {
-	d := &draft{origin: l.origin, form: f, first: l.number, ignored: f.class == harmless}
+func (g *gatherer) start(l line, f *form, previous *draft) *draft {
+	d := &draft{origin: l.origin, form: f, latest: f, first: l.number, ignored: f.class == harmless}
 	if preamble := g.takePreamble(l); preamble != nil && f.class&(announcement|warning|assertion) != 0 {
 		d.first, d.lines = preamble.first, preamble.lines
 	}
@@ -150,16 +176,12 @@ func (g *gatherer) start(l line, f *form, previous *draft) {
 		previous.closed = true
 		d.intruder = previous.form.end != atOnce && !previous.traced && !previous.whole && !previous.ignored
 	}
-	last, reported := g.lastReport[l.vm]
-	switch {
-	case f.class&aftermath != 0 && reported && l.number-last < maxAftermath:
-		d.ignored = true
-		delete(g.lastReport, l.vm)
-	case !d.ignored:
-		g.lastReport[l.vm] = l.number
+	if last, reported := g.lastReport[l.vm]; reported && f.class&aftermath != 0 {
+		d.ignored = l.number-last < maxBeforeAftermath || f.orphan && l.number-last < maxBeforeOrphan
 	}
 	d.addHeader(l, f)
 	g.drafts = append(g.drafts, d)
+	return d
 }
 
 // addToPreamble keeps a warning's message, which the kernel prints before it says that it warns.

@@ -85,7 +85,7 @@ func (d *draft) trusted(lines []string) []string {
 		return lines[:1]
 	}
 	for i, text := range lines {
-		if d.lossy && strings.Contains(text, "messages dropped") {
+		if d.lossy && strings.Contains(text, droppedMark) {
 			return lines[:max(1, i)]
 		}
 	}
