@@ -54,7 +54,9 @@ var transports = map[string]func([]byte) []byte{
 	"dmesg -T":      timesBecome("[Fri Dec 25 14:09:26 2026]"),
 	"dmesg -d":      timesBecome("[ $1 <    0.000123>]"),
 	"dmesg -e":      timesBecome("[  +0.000123]"),
-	"dmesg iso":     timesBecome("2026-12-25T14:09:26,123456+00:00"),
+	"dmesg iso": func(log []byte) []byte {
+		return regexp.MustCompile(stamp.String()+" ?").ReplaceAll(log, []byte("2026-12-25T14:09:26,123456+00:00 "))
+	},
 	"colors":        timesBecome("\x1b[32m[ $1]\x1b[0m"),
 	"after prompts": eachLineGets("box login: "),
 	"UTF-16": func(log []byte) []byte {
