@@ -9,19 +9,24 @@ import (
 
 // A package may import only those of earlier layers.
 var layers = [][]string{
-	{"syzlang", "internal/userinput", "internal/cachedir", "internal/cover"},
+	{"syzlang", "internal/userinput", "internal/cachedir", "internal/cover", "internal/symbols"},
 	{"prog", "descriptions", "guest", "internal/kernel"},
-	{"internal/job", "internal/config", "internal/extract"},
+	{"internal/job", "internal/config", "internal/extract", "internal/yardstick"},
 	{"internal/wire", "internal/finding", "internal/mutate"},
+	{"internal/csource", "internal/explain"},
 	{"internal/vm", "internal/store", "internal/calls"},
-	{"internal/campaign"},
+	{"internal/campaign", "internal/repro"},
+	{"internal/fuzz"},
 	{"internal/bench"},
 	{"cmd/quern"},
 }
 
-// The loop runs on any job.Runner, and the public packages stand alone.
+// The loop runs on any job.Runner, the engine knows no planted bug, and the public packages stand alone.
 var forbidden = map[string][]string{
-	"internal/campaign": {"internal/vm", "internal/kernel"},
+	"internal/campaign": {"internal/vm", "internal/kernel", "internal/yardstick"},
+	"internal/fuzz":     {"internal/yardstick"},
+	"internal/mutate":   {"internal/yardstick"},
+	"internal/repro":    {"internal/yardstick"},
 	"syzlang":           {"internal/"},
 	"prog":              {"internal/"},
 }

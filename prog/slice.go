@@ -37,6 +37,19 @@ func (p *Prog) WithSources(m Mask) Mask {
 	return closed
 }
 
+// WithNeighbours adds to some calls those, out of among, that work on the resources that they make.
+func (p *Prog) WithNeighbours(some, among Mask) Mask {
+	near := p.WithSources(some)
+	var vars []Var
+	for i, c := range p.Calls {
+		c.Uses(func(a *Res) { near[i] = near[i] || among.Has(i) && slices.Contains(vars, a.Use) })
+		if near[i] {
+			c.Defs(func(v Var, _ *syzlang.Resource) { vars = append(vars, v) })
+		}
+	}
+	return p.WithSources(near)
+}
+
 // Only returns a copy with just the marked calls. Uses of the others' variables fall back as in Remove.
 func (p *Prog) Only(m Mask) *Prog {
 	part := Prog{Target: p.Target}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/internal/explain"
 	"github.com/quern-fuzz/quern/internal/store"
 	"github.com/quern-fuzz/quern/internal/vm"
 )
@@ -22,7 +22,7 @@ func newFindings(out *output) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "findings",
 		Short:   "List what campaigns have found",
-		Example: "  quern findings\n  quern findings --workdir ~/fuzz/linux --json\n  quern findings show 3f9a",
+		Example: "  quern findings\n  quern findings --workdir ~/fuzz/linux --json\n  quern findings show 3f9a\n  quern findings export 3f9a",
 		Args:    cobra.NoArgs,
 	}
 	s := newSettings(cmd)
@@ -34,7 +34,7 @@ func newFindings(out *output) *cobra.Command {
 		}
 		return out.print(findingList{all})
 	})
-	cmd.AddCommand(newFindingsShow(out))
+	cmd.AddCommand(newFindingsShow(out), newFindingsExport(out))
 	return cmd
 }
 
@@ -44,48 +44,67 @@ func (l findingList) writeText(w io.Writer) {
 		return
 	}
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "ID\tKIND\tCOUNT\tLAST SEEN\tTITLE")
+	fmt.Fprintln(table, "ID\tKIND\tCOUNT\tLAST SEEN\tREPRODUCER\tTITLE")
 	for _, f := range l.Findings {
-		fmt.Fprintf(table, "%s\t%s\t%d\t%s\t%s\n", f.ID, f.Kind, f.Count, f.LastSeen.Format(time.DateTime), f.Title)
+		fmt.Fprintf(table, "%s\t%s\t%d\t%s\t%s\t%s%s\n", f.ID, f.Kind, f.Count, f.LastSeen.Format(time.DateTime),
+			summarizeReproduction(f.Reproduction), f.Title, garbledMark(f.Garbled))
 	}
 	_ = table.Flush() // as unchecked as the other prints
+	for _, f := range l.Findings {
+		if f.Reproduction.State == store.Running {
+			fmt.Fprintf(w, "Reproducing %s: %s\n", f.ID, f.Reproduction.Detail)
+		}
+	}
 }
 
 type shownFinding struct {
 	store.Finding
-	Kernel  store.Kernel `json:"kernel"`
-	Program string       `json:"program"`
-	Log     string       `json:"log"`
-	History string       `json:"history,omitempty"`
+	explain.Explanation
+	// Flaw says what is missing from a garbled report.
+	Flaw    string        `json:"flaw,omitempty"`
+	Kernel  store.Kernel  `json:"kernel"`
+	Machine store.Machine `json:"machine"`
+	// Program is the one that was running.
+	Program     string `json:"program"`
+	Reproducer  string `json:"reproducer"`
+	CReproducer string `json:"c_reproducer"`
+	Log         string `json:"log"`
+	History     string `json:"history,omitempty"`
+
+	onlyLog bool
 }
 
 func newFindingsShow(out *output) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "show ID",
-		Short:   "Show a finding's console log, and the program that was running",
-		Long:    "Show a finding's console log, and the program that was running. The start of an id is enough.",
+		Short:   "Show a finding's report and reproducers",
+		Long:    "Show a finding's symbolized report, whom it concerns, and its reproducers. The start of an id is enough.",
 		Example: "  quern findings show 3f9a\n  quern findings show 3f9a --history > since-boot.txt",
 		Args:    cobra.ExactArgs(1),
 	}
 	s := newSettings(cmd)
 	s.addWorkdir(cmd)
 	history := cmd.Flags().Bool("history", false, "show instead every program that the VM ran since it booted")
+	log := cmd.Flags().Bool("log", false, "show instead the console as it was")
+	cmd.MarkFlagsMutuallyExclusive("history", "log")
 	cmd.RunE = s.withStore(func(_ *cobra.Command, args []string, db *store.Store) error {
-		f, err := db.Finding(args[0])
+		e, err := loadEvidence(db, args[0])
 		if err != nil {
 			return err
 		}
-		sighting, kernel, err := db.BestSighting(f.ID)
-		if err != nil {
+		shown := shownFinding{
+			Finding: e.Finding, Flaw: e.seen.Report.Garbled, Kernel: e.seen.Kernel, Machine: e.seen.Machine, Program: string(e.seen.Program),
+			Reproducer: string(e.repro.Program), CReproducer: string(e.repro.C), Log: string(e.seen.Log), onlyLog: *log,
+		}
+		if shown.Explanation, err = e.explain(db); err != nil {
 			return err
 		}
-		shown := shownFinding{Finding: f, Kernel: kernel, Program: string(sighting.Program), Log: string(sighting.Log)}
 		if *history {
-			var text strings.Builder
-			if err := job.UnpackHistory(&text, sighting.History); err != nil {
-				return fmt.Errorf("the history of finding %s: %w", f.ID, err)
+			text, err := e.history()
+			if err != nil {
+				return err
 			}
-			shown.History = text.String()
+			shown.History = string(text)
 		}
 		return out.print(shown)
 	})
@@ -97,10 +116,51 @@ func (f shownFinding) writeText(w io.Writer) {
 		fmt.Fprint(w, f.History)
 		return
 	}
-	fmt.Fprintf(w, "%s\n\nid      %s\nseen    %s, first %s, last %s\nkernel  Linux %s, %s\n", f.Title, f.ID,
-		counted(f.Count, "time"), f.FirstSeen.Format(time.DateTime), f.LastSeen.Format(time.DateTime), f.Kernel.Release, f.Kernel.Dir)
-	if f.Program != "" {
-		fmt.Fprintf(w, "\nThe program that was running:\n\n%s", f.Program)
+	if f.onlyLog {
+		fmt.Fprint(w, vm.Printable(f.Log))
+		return
 	}
-	fmt.Fprintf(w, "\nThe console:\n\n%s", vm.Printable(f.Log))
+	fmt.Fprintf(w, "%s\n\n", f.Title)
+	writeField(w, "id", f.ID)
+	writeField(w, "seen", fmt.Sprintf("%s, first %s, last %s", counted(f.Count, "time"), f.FirstSeen.Format(time.DateTime), f.LastSeen.Format(time.DateTime)))
+	writeField(w, "garbled", f.Flaw)
+	writeField(w, "kernel", fmt.Sprintf("Linux %s, %s", f.Kernel.Release, f.Kernel.Dir))
+	writeField(w, "cmdline", f.Machine.Cmdline)
+	writeExplanation(w, f.Explanation)
+	writeField(w, "reproducer", describeReproduction(f.Reproduction))
+	section := func(heading, text string) {
+		if text != "" {
+			fmt.Fprintf(w, "\n%s:\n\n%s\n", heading, strings.TrimRight(vm.Printable(text), "\n"))
+		}
+	}
+	section("The source", f.Source)
+	section("The report", f.Report)
+	if f.Report == "" {
+		section("The console", f.Log)
+	}
+	if f.Reproducer == "" {
+		section("The program that was running", f.Program)
+	}
+	section("The reproducer", f.Reproducer)
+	section("The same in C", f.CReproducer)
+}
+
+func writeField(w io.Writer, name string, values ...string) {
+	for _, value := range values {
+		if value != "" {
+			fmt.Fprintf(w, "  %-10s  %s\n", name, value)
+		}
+	}
+}
+
+func writeExplanation(w io.Writer, x explain.Explanation) {
+	place := x.File
+	if x.Line > 0 {
+		place = fmt.Sprintf("%s:%d", x.File, x.Line)
+	}
+	writeField(w, "file", place)
+	writeField(w, "subsystem", x.Subsystem)
+	writeField(w, "maintainer", x.Maintainers...)
+	writeField(w, "list", x.Lists...)
+	writeField(w, "note", x.Notes...)
 }

@@ -1,9 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -11,8 +13,11 @@ import (
 	"github.com/quern-fuzz/quern/internal/calls"
 	"github.com/quern-fuzz/quern/internal/campaign"
 	"github.com/quern-fuzz/quern/internal/config"
+	"github.com/quern-fuzz/quern/internal/finding"
+	"github.com/quern-fuzz/quern/internal/fuzz"
+	"github.com/quern-fuzz/quern/internal/repro"
 	"github.com/quern-fuzz/quern/internal/store"
-	"github.com/quern-fuzz/quern/internal/vm"
+	"github.com/quern-fuzz/quern/internal/userinput"
 )
 
 func newFuzz(out *output) *cobra.Command {
@@ -20,6 +25,7 @@ func newFuzz(out *output) *cobra.Command {
 		Use:   "fuzz",
 		Short: "Search a kernel for crashes",
 		Long: "Build the kernel if need be, boot it in QEMU and fuzz it, until a limit is reached or Ctrl-C is pressed.\n" +
+			"Each finding is symbolized, and reproduced as a program and in C.\n" +
 			"The corpus and the findings are kept in the work directory, and the next campaign there goes on from them.",
 		Example: "  quern fuzz --duration 10m\n" +
 			"  quern fuzz --kernel ~/linux --workdir ~/fuzz/linux\n" +
@@ -37,6 +43,10 @@ func newFuzz(out *output) *cobra.Command {
 		"duration", "stop after fuzzing for this `TIME`, such as 90s or 8h (default: never)",
 		func(c *config.Config) *config.Duration { return &c.Duration })
 	setting(s, flags.Uint64Var, "programs", "stop after `N` programs (default: never)", func(c *config.Config) *uint64 { return &c.Programs })
+	setting(s, flags.Uint16Var, "findings", "stop fuzzing at `N` findings, and end once they have been reproduced (default: never)",
+		func(c *config.Config) *uint16 { return &c.Findings })
+	s.addReproShare(cmd)
+	s.addFindingFlags(cmd)
 	setting(s, flags.Uint64Var, "seed", "the `N` that random choices follow from (default: a new one, which is shown)",
 		func(c *config.Config) *uint64 { return &c.Seed })
 	setting(s, flags.StringSliceVar, "calls", "make only the calls that match these `PATTERNS`, and those that make their resources",
@@ -47,7 +57,7 @@ func newFuzz(out *output) *cobra.Command {
 		func(c *config.Config) *[]string { return &c.Disable })
 	verbose := flags.BoolP("verbose", "v", false, "show each new input, each crash, and why each dropped call was dropped")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		result, err := fuzz(cmd.Context(), s, &fuzzProgress{out: out, verbose: *verbose})
+		result, err := runFuzz(cmd.Context(), s, &fuzzProgress{out: out, verbose: *verbose})
 		if err != nil {
 			return err
 		}
@@ -58,13 +68,16 @@ func newFuzz(out *output) *cobra.Command {
 
 // campaignConfig checks all that needs no kernel, so that a slip does not wait for a build.
 func (s *settings) campaignConfig() (campaign.Config, error) {
-	cfg := campaign.Config{Seed: s.Seed, Duration: s.Duration.Duration, Programs: s.Programs, Now: time.Now}
+	cfg := campaign.Config{Seed: s.Seed, Duration: s.Duration.Duration, Programs: s.Programs, Findings: int(s.Findings), Now: time.Now}
 	if cfg.Seed == 0 {
 		// Short enough to type, and to survive any reader of JSON.
 		cfg.Seed = 1 + rand.Uint64N(1e9)
 	}
 	var err error
 	if cfg.Disabled, err = campaign.ParseFeatures(s.Disable); err != nil {
+		return cfg, err
+	}
+	if cfg.Suppressions, err = finding.NewSuppressions(s.Suppress); err != nil {
 		return cfg, err
 	}
 	if cfg.Target, err = loadTarget(s.Descriptions); err != nil {
@@ -74,53 +87,63 @@ func (s *settings) campaignConfig() (campaign.Config, error) {
 	return cfg, err
 }
 
-func fuzz(ctx context.Context, s *settings, progress *fuzzProgress) (*fuzzResult, error) {
-	start := time.Now()
-	cfg, err := s.campaignConfig()
-	if err != nil {
+func (s *settings) addReproShare(cmd *cobra.Command) {
+	share := cmd.Flags().Float64("repro-share", repro.DefaultShare, "the `PART` of the VMs' time that reproducing findings may take; 0 for none")
+	s.ReproShare, s.overrides["repro-share"] = share, func(c *config.Config) { c.ReproShare = share }
+}
+
+func (s *settings) reproShare() (float64, error) {
+	if s.ReproShare == nil {
+		return repro.DefaultShare, nil
+	}
+	if share := *s.ReproShare; share >= 0 && share <= 1 {
+		return share, nil
+	}
+	return 0, userinput.Errorf("the share of time for reproduction is from 0 to 1, not %v", *s.ReproShare)
+}
+
+func runFuzz(ctx context.Context, s *settings, progress *fuzzProgress) (*fuzzResult, error) {
+	start, out := time.Now(), progress.out
+	cfg := fuzz.Config{Hook: s.hook(out), Listener: progress}
+	var err error
+	if cfg.Campaign, err = s.campaignConfig(); err != nil {
 		return nil, err
 	}
-	db, err := store.Create(s.workdir())
-	if err != nil {
+	if cfg.ReproShare, err = s.reproShare(); err != nil {
 		return nil, err
 	}
-	defer db.Close()
-	lease, err := db.Lease(store.Fuzz)
-	if err != nil {
+	if cfg.Store, err = store.Create(s.workdir()); err != nil {
 		return nil, err
 	}
-	defer lease.Close()
-	machine, err := s.vmConfig(ctx, progress.out)
-	if err != nil {
+	defer cfg.Store.Close()
+	if cfg.Lease, err = cfg.Store.Lease(store.Fuzz); err != nil {
 		return nil, err
 	}
-	pool, err := vm.NewPool(ctx, machine)
-	if err != nil {
+	defer cfg.Lease.Close()
+	if cfg.VM, err = s.vmConfig(ctx, out); err != nil {
 		return nil, err
 	}
-	k := machine.Kernel
-	cfg.Runner, cfg.Listener = pool, progress
-	if cfg.Store, err = lease.Begin(store.Kernel{BuildID: k.BuildID, Release: k.Release, Dir: k.Dir}, cfg.Seed, start); err != nil {
-		return nil, err
-	}
-	c, err := campaign.New(cfg)
+	run, err := fuzz.New(ctx, cfg)
 	if err != nil {
 		return nil, err
 	}
 
-	progress.out.note(fmt.Sprintf("Fuzzing Linux %s in %s, %s, with seed %d; the work directory is %s",
-		k.Release, counted(pool.Count(), "VM"), limitsOf(cfg), cfg.Seed, s.workdir()))
-	stopStatus := progress.showStatus(c.Stats)
-	err = c.Run(ctx)
+	out.note(fmt.Sprintf("Fuzzing Linux %s in %s, %s, with seed %d; the work directory is %s",
+		cfg.VM.Kernel.Release, counted(run.Pool.Count(), "VM"), limitsOf(cfg.Campaign), cfg.Campaign.Seed, s.workdir()))
+	stopStatus := progress.showStatus(run.Campaign.Stats)
+	err = run.Run(ctx, false)
 	stopStatus()
-	result := &fuzzResult{Stats: c.Stats(), Seed: cfg.Seed, Workdir: s.workdir(), VMs: pool.Count(), Accel: pool.Accel()}
+	result := &fuzzResult{
+		Stats: run.Campaign.Stats(), Seed: cfg.Campaign.Seed, Workdir: s.workdir(), VMs: run.Pool.Count(), Accel: run.Pool.Accel(),
+		ReproSeconds: run.ReproTime().Seconds(),
+	}
 	if !result.FirstProgram.IsZero() {
 		result.Startup = result.FirstProgram.Sub(start).Seconds()
 	}
 	result.addChoice(progress.choice.Load())
-	if err != nil {
+	if err = cmp.Or(err, result.addFindings(cfg.Store)); err != nil {
 		if result.Programs > 0 {
-			result.writeText(progress.out)
+			result.writeText(out)
 		}
 		return nil, ownFailure{err}
 	}
@@ -128,13 +151,18 @@ func fuzz(ctx context.Context, s *settings, progress *fuzzProgress) (*fuzzResult
 }
 
 func limitsOf(cfg campaign.Config) string {
-	switch {
-	case cfg.Duration > 0 && cfg.Programs > 0:
-		return fmt.Sprintf("for %v or %d programs", cfg.Duration, cfg.Programs)
-	case cfg.Duration > 0:
-		return fmt.Sprintf("for %v", cfg.Duration)
-	case cfg.Programs > 0:
-		return fmt.Sprintf("for %d programs", cfg.Programs)
+	var limits []string
+	if cfg.Duration > 0 {
+		limits = append(limits, cfg.Duration.String())
 	}
-	return "until Ctrl-C"
+	if cfg.Programs > 0 {
+		limits = append(limits, fmt.Sprintf("%d programs", cfg.Programs))
+	}
+	if cfg.Findings > 0 {
+		limits = append(limits, counted(cfg.Findings, "finding"))
+	}
+	if len(limits) == 0 {
+		return "until Ctrl-C"
+	}
+	return "for " + strings.Join(limits, " or ")
 }

@@ -13,8 +13,8 @@ import (
 
 	"github.com/quern-fuzz/quern/internal/calls"
 	"github.com/quern-fuzz/quern/internal/campaign"
-	"github.com/quern-fuzz/quern/internal/finding"
 	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/internal/store"
 	"github.com/quern-fuzz/quern/internal/vm"
 )
 
@@ -23,6 +23,7 @@ type fuzzProgress struct {
 	out     *output
 	verbose bool
 	choice  atomic.Pointer[calls.Choice]
+	reproProgress
 }
 
 func (p *fuzzProgress) Note(text string) { p.out.note(text) }
@@ -57,9 +58,15 @@ func (p *fuzzProgress) Kept(hash string, newBlocks int) {
 	}
 }
 
-func (p *fuzzProgress) Found(f finding.Finding, first bool) {
-	if first {
-		p.out.note(fmt.Sprintf("Finding %s: %s", f.ID, f.Title))
+func (p *fuzzProgress) Reproducing(id string, progress store.Progress) {
+	if p.update(id, progress) && (p.verbose || progress.State != store.Running) && progress.State != store.Waiting {
+		p.out.note(fmt.Sprintf("Reproducer for %s: %s", id, describeReproduction(progress)))
+	}
+}
+
+func (p *fuzzProgress) Found(f campaign.Found) {
+	if f.First {
+		p.out.note(fmt.Sprintf("Finding %s: %s%s", f.ID, f.Title, garbledMark(f.Report.Garbled != "")))
 	} else if p.verbose {
 		p.out.note(fmt.Sprintf("Finding %s again", f.ID))
 	}
@@ -79,7 +86,7 @@ func (p *fuzzProgress) showStatus(stats func() campaign.Stats) (stop func()) {
 			select {
 			case <-ticks:
 				now := stats()
-				show(statusLine(last, now))
+				show(statusLine(last, now) + p.status())
 				last = now
 			case <-done:
 				return
@@ -105,6 +112,10 @@ func statusLine(last, now campaign.Stats) string {
 
 type fuzzResult struct {
 	campaign.Stats
+	// Findings are those of Stats, as they are stored.
+	Findings []store.Finding `json:"findings"`
+	// ReproSeconds is the VM time that reproductions took.
+	ReproSeconds float64 `json:"repro_seconds"`
 	// Startup is the time from the command to the end of the first program.
 	Startup      float64           `json:"startup_seconds"`
 	Seed         uint64            `json:"seed"`
@@ -122,6 +133,12 @@ func (r *fuzzResult) addChoice(c *calls.Choice) {
 	}
 }
 
+func (r *fuzzResult) addFindings(db *store.Store) (err error) {
+	r.Findings, err = db.Findings()
+	r.Findings = slices.DeleteFunc(r.Findings, func(f store.Finding) bool { return !slices.Contains(r.Stats.Findings, f.Finding) })
+	return err
+}
+
 func (r *fuzzResult) writeText(w io.Writer) {
 	programs, calls := float64(r.Programs), float64(r.Calls)
 	fmt.Fprintf(w, "Fuzzed for %v\n", wholeSeconds(r.Seconds))
@@ -130,11 +147,18 @@ func (r *fuzzResult) writeText(w io.Writer) {
 	fmt.Fprintf(w, "  calls     %d, %.0f a second; %.0f%% succeeded\n", r.Calls, share(calls, r.Seconds), 100*share(float64(r.Succeeded), calls))
 	fmt.Fprintf(w, "  corpus    %s that reach %s\n", counted(r.Corpus, "input"), counted(r.Blocks, "block"))
 	fmt.Fprintf(w, "  reboots   %d, %d of them after a crash\n", r.Reboots, r.Crashes)
+	if r.Suppressed > 0 {
+		fmt.Fprintf(w, "            %d suppressed\n", r.Suppressed)
+	}
 	fmt.Fprintf(w, "  findings  %d\n", len(r.Findings))
 	for _, f := range r.Findings {
-		fmt.Fprintf(w, "    %s  %s\n", f.ID, f.Title)
+		fmt.Fprintf(w, "    %s  %s%s\n      reproducer: %s\n", f.ID, f.Title, garbledMark(f.Garbled), describeReproduction(f.Reproduction))
 	}
+	workdir := shellescape.Quote(r.Workdir)
 	if len(r.Findings) > 0 {
-		fmt.Fprintf(w, "\nSee one with: quern findings show %s --workdir %s\n", r.Findings[0].ID, shellescape.Quote(r.Workdir))
+		fmt.Fprintf(w, "\nSee one with: quern findings show %s --workdir %s\n", r.Findings[0].ID, workdir)
+	}
+	if i := slices.IndexFunc(r.Findings, func(f store.Finding) bool { return f.Reproduction.State == store.Waiting }); i >= 0 {
+		fmt.Fprintf(w, "Finish a reproducer with: quern repro %s --workdir %s\n", r.Findings[i].ID, workdir)
 	}
 }

@@ -101,7 +101,8 @@ func (r *running) children() []procfs.Proc {
 
 func TestCampaignFindsPlantedBug(t *testing.T) {
 	kernel, dir := plantedKernel(t), t.TempDir()
-	r := startFuzz(t, "--kernel", kernel, "--workdir", dir, "--calls", nearPlanted, "--programs", "60000", "--seed", "1", "--fail-on-finding")
+	r := startFuzz(t, "--kernel", kernel, "--workdir", dir, "--calls", nearPlanted, "--programs", "60000", "--seed", "1", "--fail-on-finding",
+		"--repro-share", "0")
 	if !r.await(plantedTitle) {
 		t.Fatalf("status %d without the bug:\n%s", r.finish(), &r.said)
 	}
@@ -239,7 +240,7 @@ func checkAnnounced(t *testing.T, dir, said string) (inputs, findings int) {
 	}
 	for _, m := range announcedFinding.FindAllStringSubmatch(said, -1) {
 		findings++
-		if sighting, _, err := db.BestSighting(m[1]); err != nil || len(sighting.Log) == 0 || len(sighting.History) == 0 {
+		if seen, err := db.Sightings(m[1]); err != nil || len(seen[0].Log) == 0 || len(seen[0].History) == 0 {
 			t.Errorf("finding %s is lost: %v", m[1], err)
 		}
 	}

@@ -22,11 +22,16 @@ const (
 	exitCheckFailed = 1
 	exitBadInput    = 2
 	exitEnvironment = 3
+	// What git bisect takes for a commit that cannot be judged.
+	exitSkip        = 125
 	exitInterrupted = 130
 )
 
 // errCheckFailed ends a command that has printed its result, and whose result is a failure.
 var errCheckFailed = errors.New("check failed")
+
+// errSkip ends a command that has printed its result, and cannot judge the kernel.
+var errSkip = errors.New("cannot be judged")
 
 // ownFailure marks an error that an interrupt did not cause, though one may have come as well.
 type ownFailure struct{ error }
@@ -56,6 +61,8 @@ func newRoot(out *output) *cobra.Command {
 		newKernelCommand(out),
 		newFuzz(out),
 		newFindings(out),
+		newRepro(out),
+		newVerify(out),
 		newCorpus(out),
 		newDescribeCommand(out),
 		newRun(out),
@@ -82,6 +89,8 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		return exitDone
 	case errors.Is(err, errCheckFailed):
 		return exitCheckFailed
+	case errors.Is(err, errSkip):
+		return exitSkip
 	case !started:
 		// Parsing stopped at the slip, perhaps before this flag.
 		out.json = out.json || slices.Contains(args, "--json")

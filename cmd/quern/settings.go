@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -10,7 +11,9 @@ import (
 
 	"github.com/quern-fuzz/quern/internal/config"
 	"github.com/quern-fuzz/quern/internal/finding"
+	"github.com/quern-fuzz/quern/internal/fuzz"
 	"github.com/quern-fuzz/quern/internal/kernel"
+	"github.com/quern-fuzz/quern/internal/store"
 	"github.com/quern-fuzz/quern/internal/vm"
 )
 
@@ -69,11 +72,15 @@ func (s *settings) workdir() string {
 	if s.Workdir != "" {
 		return s.Workdir
 	}
-	// A kernel tree is never written to, so its work directory lies beside it.
+	return outsideTree(defaultWorkdir)
+}
+
+// outsideTree places a directory here, or beside here if that is a kernel tree, which is never written to.
+func outsideTree(name string) string {
 	if here, err := os.Getwd(); err == nil && kernel.IsSourceTree(here) {
-		return here + "-" + defaultWorkdir
+		return here + "-" + name
 	}
-	return defaultWorkdir
+	return name
 }
 
 func (s *settings) addDescriptions(cmd *cobra.Command) {
@@ -91,6 +98,7 @@ func (s *settings) addKernel(cmd *cobra.Command) {
 	s.addKernelDir(cmd)
 	setting(s, cmd.Flags().StringVar, "accel", "`auto`, kvm or tcg, which is emulation (default auto)",
 		func(c *config.Config) *string { return &c.VM.Accel })
+	setting(s, cmd.Flags().StringVar, "cmdline", "add `TEXT` to the kernel's command line", func(c *config.Config) *string { return &c.VM.Cmdline })
 	cmd.Flags().BoolVar(&s.debug, "debug", false, "show the QEMU command and the console")
 }
 
@@ -133,6 +141,27 @@ func (s *settings) vmConfig(ctx context.Context, out *output) (vm.Config, error)
 func (s *settings) addFailOnFinding(cmd *cobra.Command) {
 	setting(s, cmd.Flags().BoolVar, "fail-on-finding", "exit with status 1 if there is a finding",
 		func(c *config.Config) *bool { return &c.FailOnFinding })
+}
+
+// addFindingFlags adds the flags of a command that may store findings.
+func (s *settings) addFindingFlags(cmd *cobra.Command) {
+	setting(s, cmd.Flags().StringArrayVar, "suppress", "store no crash whose title or any line of whose report matches `REGEXP`; may be repeated",
+		func(c *config.Config) *[]string { return &c.Suppress })
+	setting(s, cmd.Flags().StringVar, "on-finding", "run this shell `COMMAND` for each new finding, with the report as its input, and QUERN_ID and QUERN_TITLE set",
+		func(c *config.Config) *string { return &c.OnFinding })
+}
+
+func (s *settings) hook(out *output) fuzz.Hook {
+	return fuzz.Hook{Command: s.OnFinding, Workdir: s.workdir(), Output: out}
+}
+
+// likeSighting makes the VM that of a sighting, as far as the user has not said otherwise.
+func (s *settings) likeSighting(cmd *cobra.Command, m store.Machine) {
+	s.VM.CPUs = cmp.Or(s.VM.CPUs, uint8(m.CPUs))
+	s.VM.MemoryMB = cmp.Or(s.VM.MemoryMB, uint32(m.MemoryMB))
+	if !cmd.Flags().Changed("cmdline") {
+		s.VM.Cmdline = cmp.Or(s.VM.Cmdline, m.Cmdline)
+	}
 }
 
 // printFindings prints a result that has some number of findings.

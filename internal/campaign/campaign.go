@@ -10,8 +10,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -33,11 +33,16 @@ type Config struct {
 	Calls  *calls.Choice
 	Runner job.Runner
 	Store  *store.Campaign
-	Seed   uint64
-	// The campaign ends at the first of these limits that is not zero. Both count from when the
+	// Kernel and Machine are what the Runner runs, for the record of a crash.
+	Kernel       store.Kernel
+	Machine      store.Machine
+	Suppressions finding.Suppressions
+	Seed         uint64
+	// The campaign ends at the first of these limits that is not zero. They count from when the
 	// first VM is up and the kernel has been asked about its calls.
 	Duration time.Duration
 	Programs uint64
+	Findings int
 	Disabled []Feature
 	Now      func() time.Time
 	Listener Listener
@@ -49,8 +54,15 @@ type Listener interface {
 	Began(*calls.Choice)
 	Note(string)
 	Kept(hash string, newBlocks int)
-	// Found is called for each sighting; first is set for the first in this campaign.
-	Found(f finding.Finding, first bool)
+	Found(Found)
+}
+
+// Found is one sighting of a finding.
+type Found struct {
+	finding.Finding
+	Report finding.Report
+	// First is set for the first in this campaign, and New for the first in the work directory.
+	First, New bool
 }
 
 // Campaign is one run of the search for crashes.
@@ -64,7 +76,10 @@ type Campaign struct {
 	waited    job.Queue
 	backlog   *backlog
 	followUps followUps
-	stop      context.CancelFunc
+	known     known
+	// The VMs with a number below this get no jobs.
+	borrowed atomic.Int32
+	stop     context.CancelFunc
 
 	mu      sync.Mutex
 	clients []*client
@@ -161,25 +176,4 @@ func (c *Campaign) conduct(ctx context.Context) error {
 func (c *Campaign) checkpoint() error {
 	counts := store.Counts{Hits: c.stats.allHits(), Flaky: c.signals.flaky()}
 	return c.Store.Checkpoint(counts, c.Stats().Effort)
-}
-
-// down stores the crash, if there was one, that took a VM down.
-func (c *Campaign) down(vm int, o *job.Outage) {
-	f, crashed := finding.FromOutage(o)
-	if !crashed {
-		c.stats.reboot()
-		if o.Cause != job.Planned {
-			c.Listener.Note(fmt.Sprintf("VM %d is replaced: %s", vm, o.Detail))
-		}
-		return
-	}
-	sighting := store.Sighting{Seen: c.Now(), Log: o.Log, History: o.History}
-	if o.Running != nil {
-		sighting.Program = o.Running.Prog.Text()
-	}
-	if err := c.Store.AddSighting(f, sighting); err != nil {
-		c.fail(fmt.Errorf("cannot store the crash %q: %w", f.Title, err))
-		return
-	}
-	c.Listener.Found(f, c.stats.found(f))
 }

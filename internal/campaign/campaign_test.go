@@ -15,7 +15,6 @@ import (
 	"github.com/quern-fuzz/quern/internal/calls"
 	"github.com/quern-fuzz/quern/internal/campaign"
 	"github.com/quern-fuzz/quern/internal/cover"
-	"github.com/quern-fuzz/quern/internal/finding"
 	"github.com/quern-fuzz/quern/internal/job"
 	"github.com/quern-fuzz/quern/internal/store"
 	"github.com/quern-fuzz/quern/internal/userinput"
@@ -69,16 +68,17 @@ func (b *bench) Kept(hash string, _ int) {
 	b.onKept()
 }
 
-func (b *bench) Found(f finding.Finding, _ bool) {
+func (b *bench) Found(f campaign.Found) {
 	if _, err := b.db.Finding(f.ID); err != nil {
 		b.Errorf("a finding was announced before it was stored: %v", err)
 	}
 }
 
 func (b *bench) config(k *simulated, programs uint64, skip ...string) campaign.Config {
+	kernel := store.Kernel{BuildID: fmt.Sprint(k.shift)}
 	return campaign.Config{
 		Target: b.target, Calls: must(calls.Choose(b.target, nil, skip)), Runner: k, Seed: 1, Programs: programs, Now: time.Now, Listener: b,
-		Store: must(b.lease.Begin(store.Kernel{BuildID: fmt.Sprint(k.shift)}, 1, time.Now())),
+		Kernel: kernel, Store: must(b.lease.Begin(kernel, 1, time.Now())),
 	}
 }
 
@@ -109,9 +109,9 @@ func TestCampaign(t *testing.T) {
 	if len(stats.Findings) != 1 || !strings.Contains(stats.Findings[0].Title, "safe_pull") {
 		t.Fatalf("findings: %v", stats.Findings)
 	}
-	sighting, _, err := b.db.BestSighting(stats.Findings[0].ID)
-	if err != nil || string(sighting.Log) != crashLog || !strings.Contains(string(sighting.Program), "ioctl$pull") || string(sighting.History) != "history" {
-		t.Errorf("stored %q, %v", sighting, err)
+	sighting := must(b.db.Sightings(stats.Findings[0].ID))[0]
+	if string(sighting.Log) != crashLog || !strings.Contains(string(sighting.Program), "ioctl$pull") || string(sighting.History) != "history" {
+		t.Errorf("stored %+v", sighting)
 	}
 	if !slices.Contains(corpus.Blocks, blockNoMemory) {
 		t.Error("fault injection did not reach the third allocation")

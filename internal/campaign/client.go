@@ -20,6 +20,7 @@ type client struct {
 	features job.Features
 	recorder cover.Recorder
 	flushed  time.Time
+	wentDown time.Time
 	tickets  map[*job.Job]ticket
 	// invalid counts the jobs in a row that could not be run.
 	invalid int
@@ -33,11 +34,21 @@ func (c *Campaign) connect(vm int) job.Client {
 	return cl
 }
 
-func (c *client) Up(features job.Features) { c.features = features }
+func (c *client) Up(features job.Features) {
+	if c.features = features; !c.wentDown.IsZero() {
+		c.known.cameBack(c.Now().Sub(c.wentDown))
+	}
+}
 
-func (c *client) Down(o *job.Outage) { c.down(c.vm, o) }
+func (c *client) Down(o *job.Outage) {
+	c.wentDown = c.Now()
+	c.down(c.vm, o)
+}
 
 func (c *client) Next() *job.Job {
+	if c.vm < int(c.borrowed.Load()) {
+		return nil
+	}
 	j, t := c.scheduler.next(c.rand, c.features)
 	if j == nil {
 		return nil

@@ -65,7 +65,7 @@ func (c *corpus) pick(r *rand.Rand, programs func(store.Cost) float64) *prog.Pro
 	seeds := c.seeds
 	c.mu.Unlock()
 	// A seed is a small part of a typical program. Those that are cheaper still are all alike.
-	const fairCost, maxDraws = 0.3, 16
+	const fairCost = 0.3
 	for draws := 1; len(seeds) > 0; draws++ {
 		if s := seeds[r.IntN(len(seeds))]; draws == maxDraws || r.Float64()*programs(s.cost) < fairCost {
 			return s.prog

@@ -13,6 +13,7 @@ type Feature string
 
 // The features.
 const (
+	Avoid    Feature = "avoid"
 	Collide  Feature = "collide"
 	Faults   Feature = "faults"
 	Hints    Feature = "hints"
@@ -20,7 +21,7 @@ const (
 	Smash    Feature = "smash"
 )
 
-var features = []Feature{Collide, Faults, Hints, Minimize, Smash}
+var features = []Feature{Avoid, Collide, Faults, Hints, Minimize, Smash}
 
 // FeatureNames lists the features for a message.
 func FeatureNames() string {

@@ -55,6 +55,9 @@ func (c *Campaign) lanes(engine *mutate.Engine) []*lane {
 	for _, l := range lanes {
 		// Which of two colliding calls wins is not meant to repeat.
 		l.explores, l.judged = true, l.name != string(Collide)
+		if c.has(Avoid) {
+			l.next = c.avoiding(l.next)
+		}
 	}
 	return slices.DeleteFunc(lanes, func(l *lane) bool { return !c.has(Feature(l.name)) })
 }

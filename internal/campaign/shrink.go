@@ -7,7 +7,6 @@ import (
 	"github.com/quern-fuzz/quern/internal/cover"
 	"github.com/quern-fuzz/quern/internal/job"
 	"github.com/quern-fuzz/quern/prog"
-	"github.com/quern-fuzz/quern/syzlang"
 )
 
 // How many runs go to dropping single calls, after the guesses from dependencies.
@@ -52,7 +51,7 @@ func (s *shrinker) shrink(ctx context.Context, minimize bool) (trial, error) {
 
 	// From the least to the most, stopping at the first that has everything. Most often that is the first.
 	var best trial
-	for _, kept := range slices.CompactFunc([]prog.Mask{needed, neighbours(s.prog, needed, all), all}, slices.Equal) {
+	for _, kept := range slices.CompactFunc([]prog.Mask{needed, s.prog.WithNeighbours(needed, all), all}, slices.Equal) {
 		t, err := s.try(ctx, kept)
 		if err != nil {
 			return t, err
@@ -91,17 +90,4 @@ func (s *shrinker) dropCalls(ctx context.Context, best trial, needed prog.Mask) 
 		}
 	}
 	return best, nil
-}
-
-// neighbours adds to some calls those, out of among, that work on the resources that they make.
-func neighbours(p *prog.Prog, some, among prog.Mask) prog.Mask {
-	near := slices.Clone(some)
-	var vars []prog.Var
-	for i, c := range p.Calls {
-		c.Uses(func(a *prog.Res) { near[i] = near[i] || among[i] && slices.Contains(vars, a.Use) })
-		if near[i] {
-			c.Defs(func(v prog.Var, _ *syzlang.Resource) { vars = append(vars, v) })
-		}
-	}
-	return p.WithSources(near)
 }

@@ -30,9 +30,9 @@ pause()
 bpf()
 `
 	constants = "__NR_open = 2\n__NR_ioctl = 16\n__NR_read = 0\n__NR_getpid = 39\n__NR_sync = 162\n__NR_pause = 34\n__NR_bpf = 321\n"
-	crashLog  = `[ 1.0] BUG: KASAN: slab-use-after-free in safe_pull+0x10/0x20
-[ 1.0] Call Trace:
-[ 1.0]  safe_pull+0x10/0x20
+	crashLog  = `[    1.000000] BUG: KASAN: slab-use-after-free in safe_pull+0x10/0x20
+[    1.000000] Call Trace:
+[    1.000000]  safe_pull+0x10/0x20
 `
 )
 
@@ -59,6 +59,8 @@ type simulated struct {
 	shift cover.Block
 	// If patched, pulling an open safe does not crash.
 	patched bool
+	// If flimsy, pulling after any wrong number crashes too.
+	flimsy bool
 	// If picky, every job but a probe is invalid.
 	picky bool
 
@@ -82,7 +84,11 @@ func (k *simulated) Run(ctx context.Context, connect func(int) job.Client) error
 				k.mu.Unlock()
 				r := k.execute(j, noise)
 				if r.Ending == job.Lost {
-					client.Down(&job.Outage{Cause: job.Reported, Log: []byte(crashLog), Running: j, History: []byte("history")})
+					o := &job.Outage{Cause: job.Reported, Log: []byte(crashLog), Running: j, History: []byte("history")}
+					for i := range r.Calls {
+						o.Progress, r.Calls[i] = append(o.Progress, r.Calls[i].Status), job.Call{}
+					}
+					client.Down(o)
 				}
 				client.Deliver(r)
 			}
@@ -101,7 +107,7 @@ func (k *simulated) execute(j *job.Job, noise *rand.Rand) *job.Result {
 		r.Ending, r.Err = job.Invalid, errors.New("too large")
 		return r
 	}
-	dialed := map[prog.Var]int{}
+	dialed, dialing := map[prog.Var]int{}, map[prog.Var]bool{}
 	for i, c := range j.Prog.Calls {
 		out := &r.Calls[i]
 		out.Status = job.Started | job.Returned
@@ -123,6 +129,7 @@ func (k *simulated) execute(j *job.Job, noise *rand.Rand) *job.Result {
 			if step == len(combination) {
 				break
 			}
+			dialing[safe] = true
 			code := c.Args[1].(*prog.Int).Val
 			if j.Collect == job.Comparisons {
 				out.Comparisons = []job.Comparison{{At: cover.Block(step), Size: 8, Const: true, A: combination[step], B: code}}
@@ -132,8 +139,9 @@ func (k *simulated) execute(j *job.Job, noise *rand.Rand) *job.Result {
 				dialed[safe]++
 			}
 		case "ioctl$pull":
-			if hit(blockPulled); step == len(combination) && !k.patched {
-				return &job.Result{Job: j, Ending: job.Lost, Calls: make([]job.Call, len(r.Calls))}
+			if hit(blockPulled); step == len(combination) && !k.patched || k.flimsy && step == 0 && dialing[safe] {
+				out.Status, r.Ending = job.Started, job.Lost
+				return r
 			}
 		case "read":
 			if nth := c.Props.FailNth; nth >= 1 && nth <= 3 {

@@ -33,6 +33,10 @@ type Stats struct {
 	Refused uint64 `json:"refused_calls"`
 	Crashes int    `json:"crashes"`
 	Reboots int    `json:"reboots"`
+	// Suppressed crashes were not stored.
+	Suppressed int `json:"suppressed"`
+	// HeldBack programs were not run, because they looked like those of a known crash.
+	HeldBack uint64 `json:"held_back"`
 	// Candidates wait for triage.
 	Candidates int `json:"candidates"`
 	// FirstProgram is when the first program finished; zero until then.
@@ -86,7 +90,14 @@ func (s *stats) snapshot(now time.Time) (copied Stats) {
 
 func (s *stats) begin(now time.Time)  { s.locked(func() { s.began = now }) }
 func (s *stats) finish(now time.Time) { s.locked(func() { s.ended = now }) }
-func (s *stats) reboot()              { s.locked(func() { s.Reboots++ }) }
+
+func (s *stats) reboot(crashed bool) {
+	s.locked(func() {
+		if s.Reboots++; crashed {
+			s.Crashes++
+		}
+	})
+}
 
 // ran returns the number of programs so far.
 func (s *stats) ran(r *job.Result, explores bool, now time.Time) (total uint64) {
@@ -126,15 +137,14 @@ func (s *stats) kept(origin string) {
 	})
 }
 
-func (s *stats) found(f finding.Finding) (first bool) {
+func (s *stats) found(f finding.Finding) (first bool, total int) {
 	s.locked(func() {
-		s.Crashes++
-		s.Reboots++
 		if first = !slices.Contains(s.Findings, f); first {
 			s.Findings = append(s.Findings, f)
 		}
+		total = len(s.Findings)
 	})
-	return first
+	return first, total
 }
 
 func (s *stats) addHits(hits cover.Hits) {

@@ -33,7 +33,12 @@ type Config struct {
 	Calls         []string `toml:"calls"`
 	SkipCalls     []string `toml:"skip_calls"`
 	Disable       []string `toml:"disable"`
-	VM            VM       `toml:"vm"`
+	Findings      uint16   `toml:"findings"`
+	Suppress      []string `toml:"suppress"`
+	OnFinding     string   `toml:"on_finding"`
+	// ReproShare is nil for the default, since zero switches reproduction off.
+	ReproShare *float64 `toml:"repro_share"`
+	VM         VM       `toml:"vm"`
 }
 
 // VM is the table of that name.

@@ -2,6 +2,7 @@ package job
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
 	"strconv"
@@ -32,12 +33,17 @@ func NewHistory() (*History, error) {
 
 // Add appends a job.
 func (h *History) Add(j *Job) {
-	text := strconv.AppendInt(append(h.scratch[:0], "# job "...), int64(h.count), 10)
-	text = append(append(text, ' '), j.Origin...)
-	text = append(j.appendOptions(text), '\n')
-	h.scratch = append(j.Prog.AppendText(text), '\n')
+	h.scratch = j.AppendEntry(h.scratch[:0], h.count)
 	h.count++
 	_, _ = h.writer.Write(h.scratch) // a bytes.Buffer takes everything
+}
+
+// AppendEntry appends the job as a history has it.
+func (j *Job) AppendEntry(text []byte, number int) []byte {
+	text = strconv.AppendInt(append(text, "# job "...), int64(number), 10)
+	text = append(append(text, ' '), cmp.Or(j.Origin, "-")...)
+	text = append(j.appendOptions(text), '\n')
+	return append(j.Prog.AppendText(text), '\n')
 }
 
 func (j *Job) appendOptions(text []byte) []byte {

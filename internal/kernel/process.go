@@ -101,7 +101,7 @@ func explainFailure(ctx context.Context, what string, err error, output string) 
 	case tool != nil:
 		return fmt.Errorf("%s: %s is missing; install the package %s", what, tool[1], packageOf(tool[1]))
 	}
-	return userinput.Errorf("%s:\n  %s", what, strings.Join(errorLines(output), "\n  "))
+	return BuildError{userinput.Errorf("%s:\n  %s", what, strings.Join(errorLines(output), "\n  "))}
 }
 
 // errorLines picks the first errors and the source lines quoted under them, or else the last lines.
@@ -121,3 +121,8 @@ func errorLines(output string) []string {
 	}
 	return picked
 }
+
+// BuildError is a failure of a build's tools for which the kernel's source is to blame.
+type BuildError struct{ error }
+
+func (e BuildError) Unwrap() error { return e.error }

@@ -10,6 +10,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/quern-fuzz/quern/internal/cover"
+	"github.com/quern-fuzz/quern/internal/finding"
 )
 
 // Kind names a search. Each has its own corpus, and its own lock.
@@ -23,6 +24,12 @@ type Kernel struct {
 	BuildID string `json:"build_id"`
 	Release string `json:"release"`
 	Dir     string `json:"dir"`
+	// Config is the text of its .config. Only Sightings reads it back.
+	Config string `json:"-"`
+}
+
+func (w *writer) addKernel(k Kernel) {
+	w.exec(`INSERT INTO kernels VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET dir = excluded.dir`, k.BuildID, k.Release, k.Dir, blob([]byte(k.Config)))
 }
 
 // Lease is the right to run one kind of campaign in a work directory. It ends with its process.
@@ -59,13 +66,18 @@ type Campaign struct {
 func (l *Lease) Begin(k Kernel, seed uint64, now time.Time) (*Campaign, error) {
 	c := &Campaign{Lease: l, kernel: k.BuildID}
 	return c, l.store.write(func(w *writer) {
-		w.exec(`INSERT INTO kernels VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET dir = excluded.dir`, k.BuildID, k.Release, k.Dir)
+		w.addKernel(k)
 		c.id = w.exec(`INSERT INTO campaigns (kind, kernel, seed, started) VALUES (?, ?, ?, ?)`, l.kind, k.BuildID, int64(seed), now.Unix())
 	})
 }
 
 // Corpus returns the stored inputs, and what they are known to do on the campaign's kernel.
 func (c *Campaign) Corpus() (*Corpus, error) { return c.store.Corpus(c.kind, c.kernel) }
+
+// AddSighting is Store.AddSighting.
+func (c *Campaign) AddSighting(seen Sighting) (f finding.Finding, isNew bool, err error) {
+	return c.store.AddSighting(seen)
+}
 
 // Counts are what a campaign counts beside its corpus, over all its runs on a kernel.
 type Counts struct {

@@ -1,7 +1,9 @@
 package store
 
 import (
+	"database/sql/driver"
 	"encoding/binary"
+	"encoding/json"
 	"errors"
 	"maps"
 	"slices"
@@ -68,4 +70,19 @@ func addTally[K ~uint32](tally map[K]uint64, packed []byte) error {
 		tally[key] += pair[1]
 	}
 	return nil
+}
+
+// asJSON is a column that holds a value as JSON.
+type asJSON[T any] struct{ value *T }
+
+func inJSON[T any](value *T) asJSON[T] { return asJSON[T]{value} }
+
+func (j asJSON[T]) Value() (driver.Value, error) {
+	text, err := json.Marshal(j.value)
+	return string(text), err
+}
+
+func (j asJSON[T]) Scan(column any) error {
+	text, _ := column.(string) // the tables are strict
+	return json.Unmarshal([]byte(text), j.value)
 }

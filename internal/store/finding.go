@@ -9,38 +9,17 @@ import (
 	"github.com/quern-fuzz/quern/internal/userinput"
 )
 
-// keptSightings bounds the evidence of one finding on one kernel. The shortest histories stay,
-// since they are the quickest to replay.
-const keptSightings = 3
-
 // Finding is a stored finding.
 type Finding struct {
 	finding.Finding
-	Count      int       `json:"count"`
-	FirstSeen  time.Time `json:"first_seen"`
-	LastSeen   time.Time `json:"last_seen"`
-	Reproduced bool      `json:"reproduced"`
-}
-
-// Sighting is one time that a finding was seen.
-type Sighting struct {
-	Seen time.Time
-	// Program is the one that was running.
-	Program, Log []byte
-	// History is as job.History packs it.
-	History []byte
-}
-
-// AddSighting stores a finding, or counts it again.
-func (c *Campaign) AddSighting(f finding.Finding, s Sighting) error {
-	return c.store.write(func(w *writer) {
-		w.exec(`INSERT INTO findings (id, kind, title, count, first_seen, last_seen) VALUES (?1, ?2, ?3, 1, ?4, ?4)
-			ON CONFLICT DO UPDATE SET count = count + 1, last_seen = ?4`, f.ID, f.Kind, f.Title, s.Seen.Unix())
-		w.exec(`INSERT INTO sightings (finding, kernel, seen, program, log, history) VALUES (?, ?, ?, ?, ?, ?)`,
-			f.ID, c.kernel, s.Seen.Unix(), blob(s.Program), blob(s.Log), blob(s.History))
-		w.exec(`DELETE FROM sightings WHERE id IN (SELECT id FROM sightings WHERE finding = ? AND kernel = ?
-			ORDER BY length(history), id LIMIT -1 OFFSET ?)`, f.ID, c.kernel, keptSightings)
-	})
+	Count     int       `json:"count"`
+	FirstSeen time.Time `json:"first_seen"`
+	LastSeen  time.Time `json:"last_seen"`
+	// Garbled is set if none of its reports is whole.
+	Garbled bool `json:"garbled"`
+	// Reproduced is set once a program has given the crash again on a fresh kernel.
+	Reproduced   bool     `json:"reproduced"`
+	Reproduction Progress `json:"reproduction"`
 }
 
 // Findings returns every finding, oldest first.
@@ -49,11 +28,20 @@ func (s *Store) Findings() ([]Finding, error) {
 	err := s.each(func(rows *sql.Rows) error {
 		var f Finding
 		var first, last int64
-		err := rows.Scan(&f.ID, &f.Kind, &f.Title, &f.Count, &first, &last, &f.Reproduced)
-		f.FirstSeen, f.LastSeen = time.Unix(first, 0), time.Unix(last, 0)
+		p := &f.Reproduction
+		err := rows.Scan(&f.ID, &f.Kind, &f.Title, &f.Count, &first, &last, &f.Garbled,
+			&p.State, &p.Detail, &p.Tries, &p.Calls, &p.HasC, &p.Seconds, &p.Crashes, &p.Boots)
+		f.FirstSeen, f.LastSeen, f.Reproduced = time.Unix(first, 0), time.Unix(last, 0), p.Calls > 0
 		all = append(all, f)
 		return err
-	}, `SELECT id, kind, title, count, first_seen, last_seen, reproduced FROM findings ORDER BY rowid`)
+	}, `SELECT id, kind, title, count, first_seen, last_seen, (SELECT min(flaws) >= ? FROM sightings WHERE finding = findings.id),
+		state, detail, tries, calls, length(c) > 0, seconds, crashes, boots
+		FROM findings JOIN reproductions ON finding = id ORDER BY findings.rowid`, garbledFlaw)
+	for i := range all {
+		if p := &all[i].Reproduction; p.State == Running && s.isAbandoned(all[i].ID) {
+			p.State, p.Detail = Waiting, ""
+		}
+	}
 	return all, err
 }
 
@@ -76,17 +64,4 @@ func (s *Store) Finding(prefix string) (Finding, error) {
 		return matches[0], nil
 	}
 	return Finding{}, userinput.Errorf("%d findings start with %q; give more of the id", len(matches), prefix)
-}
-
-// BestSighting returns the one with the shortest history, on the kernel that a finding was stored for last.
-func (s *Store) BestSighting(id string) (Sighting, Kernel, error) {
-	var best Sighting
-	var k Kernel
-	var seen int64
-	err := s.db.QueryRow(`SELECT seen, program, log, history, build_id, release, dir
-		FROM sightings JOIN kernels ON build_id = kernel
-		WHERE finding = ?1 AND kernel = (SELECT kernel FROM sightings WHERE finding = ?1 ORDER BY id DESC LIMIT 1)
-		ORDER BY length(history), id LIMIT 1`, id).Scan(&seen, &best.Program, &best.Log, &best.History, &k.BuildID, &k.Release, &k.Dir)
-	best.Seen = time.Unix(seen, 0)
-	return best, k, s.explain(err)
 }

@@ -163,6 +163,18 @@ func (w *writer) exec(statement string, args ...any) (id int64) {
 	return id
 }
 
+// row reads the one row of a query, and reports whether there is one.
+func (w *writer) row(into *string, query string, args ...any) bool {
+	if w.err != nil {
+		return false
+	}
+	err := w.tx.QueryRow(query, args...).Scan(into)
+	if !errors.Is(err, sql.ErrNoRows) {
+		w.err = err
+	}
+	return err == nil
+}
+
 // write takes no context: what was found is stored even while the campaign is stopping.
 func (s *Store) write(do func(*writer)) error {
 	tx, err := s.db.Begin()

@@ -16,6 +16,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/quern-fuzz/quern/internal/cover"
+	"github.com/quern-fuzz/quern/internal/explain"
 	"github.com/quern-fuzz/quern/internal/finding"
 	"github.com/quern-fuzz/quern/internal/userinput"
 	"github.com/quern-fuzz/quern/prog"
@@ -25,11 +26,15 @@ var writeFixture = flag.String("write-fixture", "", "write a work directory of t
 
 var (
 	noon       = time.Unix(1_800_000_000, 0)
-	oldKernel  = Kernel{"aa11", "6.12.1", "/kernels/old"}
-	newKernel  = Kernel{"bb22", "6.12.2", "/kernels/new"}
+	oldKernel  = Kernel{BuildID: "aa11", Release: "6.12.1", Dir: "/kernels/old"}
+	newKernel  = Kernel{"bb22", "6.12.2", "/kernels/new", "CONFIG_KCOV=y\n"}
 	crash      = finding.New(finding.Crash, "WARNING in f'; DROP TABLE findings; --")
 	first      = []byte("getpid()\n")
 	second     = []byte("r0 = eventfd(0x0)\nclose(r0)\n")
+	report     = finding.Report{Title: crash.Title, Text: "WARNING: at f\n", Function: "f", Frames: []string{"f+0x1/0x2"}, Key: "at f"}
+	machine    = Machine{2, 512, "quiet"}
+	symbolized = explain.Explanation{Report: "WARNING: at f fs/f.c:3\n", File: "fs/f.c", Line: 3, Lists: []string{"list@example.org"}}
+	reproduced = Reproduction{Progress{Done, "", 1, 2, true, 3.5, 9, 10}, append([]byte("# Title: "+crash.Title+"\n"), second...), []byte("int main(void) {}\n")}
 	someCounts = Counts{cover.Hits{16: 3, 1 << 31: 1 << 40}, map[cover.Signal]uint64{9: 2}}
 )
 
@@ -66,6 +71,13 @@ func end(t *testing.T, c *Campaign) {
 	check(t, c.store.Close())
 }
 
+func add(t *testing.T, s *Store, seen Sighting) (finding.Finding, bool) {
+	t.Helper()
+	f, isNew, err := s.AddSighting(seen)
+	check(t, err)
+	return f, isNew
+}
+
 // populate stores one of everything.
 func populate(t *testing.T, dir string) {
 	c := begin(t, dir, oldKernel)
@@ -75,8 +87,10 @@ func populate(t *testing.T, dir string) {
 	claim.Signal, claim.Origin = cover.Set[cover.Signal]{1<<32 - 1}, "smash"
 	must(c.AddClaim(claim, noon))
 	for i, size := range []int{5, 2, 9, 4, 7} {
-		check(t, c.AddSighting(crash, Sighting{noon.Add(time.Duration(i) * time.Minute), second, []byte("log \xff\x00"), make([]byte, size)}))
+		add(t, c.store, Sighting{noon.Add(time.Duration(i) * time.Minute), oldKernel, machine, report, second, []byte("log \xff\x00"), make([]byte, size)})
 	}
+	check(t, c.store.SetExplanation(crash.ID, oldKernel.BuildID, symbolized))
+	must(c.store.SetReproduction(crash.ID, reproduced))
 	check(t, c.Checkpoint(Counts{}, Effort{1, 1, 1}))
 	check(t, c.Checkpoint(someCounts, Effort{100, 900, 1.5}))
 	end(t, c)
@@ -87,11 +101,12 @@ func verify(t *testing.T, dir string) {
 	s := must(Open(dir))
 	defer s.Close()
 	equal(t, must(s.Past(Fuzz)), Past{1, Effort{100, 900, 1.5}, oldKernel})
-	equal(t, must(s.Findings()), []Finding{{crash, 5, noon, noon.Add(4 * time.Minute), false}})
-	sighting, k, err := s.BestSighting(crash.ID)
+	equal(t, must(s.Findings()), []Finding{{crash, 5, noon, noon.Add(4 * time.Minute), false, true, reproduced.Progress}})
+	equal(t, must(s.Sightings(crash.ID))[0], Sighting{noon.Add(time.Minute), oldKernel, machine, report, second, []byte("log \xff\x00"), make([]byte, 2)})
+	equal(t, must(s.Reproduction(crash.ID)), reproduced)
+	explanation, _, err := s.Explanation(crash.ID, oldKernel.BuildID)
 	check(t, err)
-	equal(t, sighting, Sighting{noon.Add(time.Minute), second, []byte("log \xff\x00"), make([]byte, 2)})
-	equal(t, k, oldKernel)
+	equal(t, explanation, symbolized)
 
 	c := begin(t, dir, oldKernel)
 	equal(t, must(c.Counts()), someCounts)
@@ -130,10 +145,9 @@ func TestCoverageBelongsToItsKernel(t *testing.T) {
 	if len(corpus.Inputs) != 2 || corpus.Inputs[0].Claimed || len(corpus.Blocks)+len(corpus.Inputs[0].Signal)+len(counts.Hits)+len(counts.Flaky) != 0 {
 		t.Errorf("another kernel has %+v and %+v", corpus, counts)
 	}
-	check(t, c.AddSighting(crash, Sighting{Seen: noon, History: make([]byte, 100)}))
-	_, k, err := c.store.BestSighting(crash.ID)
-	check(t, err)
-	equal(t, k, newKernel)
+	add(t, c.store, Sighting{Kernel: newKernel, Report: report, History: make([]byte, 100)})
+	equal(t, must(c.store.Sightings(crash.ID))[0].Kernel.Dir, newKernel.Dir)
+	equal(t, must(c.store.Sightings(crash.ID))[0].Kernel.Config, newKernel.Config)
 	var sightings int
 	check(t, c.store.db.QueryRow("SELECT count(*) FROM sightings").Scan(&sightings))
 	equal(t, sightings, keptSightings+1)
@@ -159,7 +173,7 @@ func TestOneCampaignOfAKind(t *testing.T) {
 		t.Errorf("a second lease gave %v", err)
 	}
 	check(t, must(reader.Lease("other")).Close())
-	check(t, c.AddSighting(crash, Sighting{Seen: noon}))
+	add(t, c.store, Sighting{Kernel: oldKernel, Report: report})
 	equal(t, must(reader.Finding(crash.ID[:3])).Title, crash.Title)
 	end(t, c)
 	check(t, must(reader.Lease(Fuzz)).Close())
@@ -172,7 +186,8 @@ func TestFullDiskLosesNothing(t *testing.T) {
 	c := &Campaign{Lease: &Lease{store: s, kind: Fuzz}, kernel: oldKernel.BuildID}
 	must(s.db.Exec("PRAGMA max_page_count = 1"))
 	_, claimErr := c.AddClaim(Claim{Text: bytes.Repeat(first, 1<<14)}, noon)
-	for _, err := range []error{claimErr, c.AddSighting(crash, Sighting{Seen: noon, Log: make([]byte, 1<<17)})} {
+	_, _, sightingErr := c.AddSighting(Sighting{Kernel: oldKernel, Report: report, Log: make([]byte, 1<<17)})
+	for _, err := range []error{claimErr, sightingErr} {
 		if err == nil || userinput.IsBad(err) || !strings.Contains(err.Error(), "disk full") || !strings.Contains(err.Error(), dir) {
 			t.Errorf("got %v", err)
 		}

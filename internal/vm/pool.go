@@ -77,6 +77,13 @@ func (p *Pool) Single() *Pool {
 	return &single
 }
 
+// WithoutSnapshots returns the same pool, but for that each of its VMs boots.
+func (p *Pool) WithoutSnapshots() *Pool {
+	booting := *p
+	booting.cfg.NoSnapshots = true
+	return &booting
+}
+
 // Count returns the number of VMs.
 func (p *Pool) Count() int { return p.cfg.Count }
 

@@ -19,7 +19,9 @@ CREATE TABLE campaigns (
 CREATE TABLE kernels (
 	build_id TEXT PRIMARY KEY,
 	release  TEXT NOT NULL,
-	dir      TEXT NOT NULL
+	dir      TEXT NOT NULL,
+	-- Kept, since the directory may be built over or pruned.
+	config   BLOB NOT NULL
 ) STRICT;
 
 CREATE TABLE inputs (
@@ -78,18 +80,51 @@ CREATE TABLE findings (
 	title      TEXT NOT NULL,
 	count      INTEGER NOT NULL,
 	first_seen INTEGER NOT NULL,
-	last_seen  INTEGER NOT NULL,
-	reproduced INTEGER NOT NULL DEFAULT 0
+	last_seen  INTEGER NOT NULL
+) STRICT;
+
+-- On one kernel, reports with the same key are one bug, whatever their titles.
+CREATE TABLE aliases (
+	kernel  TEXT NOT NULL REFERENCES kernels,
+	key     TEXT NOT NULL,
+	finding TEXT NOT NULL REFERENCES findings,
+	PRIMARY KEY (kernel, key)
 ) STRICT;
 
 CREATE TABLE sightings (
-	id      INTEGER PRIMARY KEY,
+	id      INTEGER PRIMARY KEY AUTOINCREMENT,
 	finding TEXT NOT NULL REFERENCES findings,
 	kernel  TEXT NOT NULL REFERENCES kernels,
 	seen    INTEGER NOT NULL,
+	-- JSON: the report as it was read, and the VM's size and command line.
+	report  TEXT NOT NULL,
+	machine TEXT NOT NULL,
+	-- 0 for the best evidence; more for a report with another title, or a garbled one.
+	flaws   INTEGER NOT NULL,
 	program BLOB NOT NULL,
 	log     BLOB NOT NULL,
 	-- Compressed with Zstandard.
 	history BLOB NOT NULL
 ) STRICT;
 CREATE INDEX sightings_by_finding ON sightings (finding);
+
+-- JSON: a symbolized report, made while its kernel was there.
+CREATE TABLE explanations (
+	finding     TEXT NOT NULL REFERENCES findings,
+	kernel      TEXT NOT NULL REFERENCES kernels,
+	explanation TEXT NOT NULL,
+	PRIMARY KEY (finding, kernel)
+) STRICT;
+
+CREATE TABLE reproductions (
+	finding TEXT PRIMARY KEY REFERENCES findings,
+	state   TEXT NOT NULL,
+	detail  TEXT NOT NULL,
+	tries   INTEGER NOT NULL,
+	program BLOB NOT NULL,
+	calls   INTEGER NOT NULL,
+	c       BLOB NOT NULL,
+	seconds REAL NOT NULL,
+	crashes INTEGER NOT NULL,
+	boots   INTEGER NOT NULL
+) STRICT;

@@ -1,0 +1,71 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+
+	"github.com/quern-fuzz/quern/internal/explain"
+	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/internal/kernel"
+	"github.com/quern-fuzz/quern/internal/store"
+)
+
+// evidence is all that a work directory has of a finding.
+type evidence struct {
+	store.Finding
+	seen  store.Sighting
+	repro store.Reproduction
+}
+
+func loadEvidence(db *store.Store, prefix string) (*evidence, error) {
+	f, err := db.Finding(prefix)
+	if err != nil {
+		return nil, err
+	}
+	sightings, err := db.Sightings(f.ID)
+	if err != nil {
+		return nil, err
+	}
+	e := &evidence{Finding: f, seen: sightings[0]}
+	e.repro, err = db.Reproduction(f.ID)
+	return e, err
+}
+
+// kernel opens the one that crashed, unless it has been removed or built over.
+func (e *evidence) kernel() (*kernel.Kernel, error) {
+	k, err := kernel.Open(e.seen.Kernel.Dir)
+	if err == nil && k.BuildID != e.seen.Kernel.BuildID {
+		return nil, fmt.Errorf("%s has been built again since", k.Dir)
+	}
+	return k, err
+}
+
+// explain symbolizes the best report, or else returns one that was symbolized when it came.
+func (e *evidence) explain(db *store.Store) (explain.Explanation, error) {
+	bare := explain.Explanation{Report: e.seen.Report.Text, Maintainers: []string{}, Lists: []string{}, Notes: []string{}}
+	if bare.Report == "" {
+		return bare, nil
+	}
+	k, gone := e.kernel()
+	if gone == nil {
+		explainer, err := explain.Open(k)
+		if gone = err; err == nil {
+			return explainer.Explain(e.seen.Report)
+		}
+	}
+	stored, found, err := db.Explanation(e.ID, e.seen.Kernel.BuildID)
+	if !found {
+		bare.Notes = []string{fmt.Sprintf("The report is not symbolized: %v", cmp.Or(err, gone))}
+		return bare, nil
+	}
+	return stored, err
+}
+
+func (e *evidence) history() ([]byte, error) {
+	var text bytes.Buffer
+	if err := job.UnpackHistory(&text, e.seen.History); err != nil {
+		return nil, fmt.Errorf("the history of finding %s: %w", e.ID, err)
+	}
+	return text.Bytes(), nil
+}

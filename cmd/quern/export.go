@@ -1,0 +1,97 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/quern-fuzz/quern/internal/explain"
+	"github.com/quern-fuzz/quern/internal/store"
+	"github.com/quern-fuzz/quern/internal/vm"
+)
+
+const (
+	exportedImage     = "bzImage"
+	exportedInitramfs = "initramfs.cpio"
+)
+
+type exported struct {
+	Dir   string   `json:"dir"`
+	Files []string `json:"files"`
+}
+
+func newFindingsExport(out *output) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "export ID [DIR]",
+		Short: "Write a folder with all that a maintainer needs",
+		Long: "Write a folder with the report as a mail draft, both reproducers, the kernel's configuration and image,\n" +
+			"and a script that boots it in QEMU and runs the C reproducer. The folder must be new or empty, and is\n" +
+			"finding-ID by default; beside a kernel tree, never in it. Nothing is sent.",
+		Example: "  quern findings export 3f9a\n  quern findings export 3f9a ~/reports/eventfd",
+		Args:    cobra.RangeArgs(1, 2),
+	}
+	s := newSettings(cmd)
+	s.addWorkdir(cmd)
+	dir := cmd.Flags().StringP("out", "o", "", "the `DIR` to write, if it is not given after the id")
+	cmd.RunE = s.withStore(func(cmd *cobra.Command, args []string, db *store.Store) error {
+		e, err := loadEvidence(db, args[0])
+		if err != nil {
+			return err
+		}
+		result := exported{Dir: *dir}
+		if len(args) == 2 {
+			result.Dir = args[1]
+		} else if result.Dir == "" {
+			result.Dir = outsideTree("finding-" + e.ID)
+		}
+		dossier, err := e.dossier(cmd.Context(), out, db)
+		if err != nil {
+			return err
+		}
+		if result.Files, err = dossier.Export(result.Dir); err != nil {
+			return err
+		}
+		return out.print(result)
+	})
+	return cmd
+}
+
+func (e *evidence) dossier(ctx context.Context, out *output, db *store.Store) (d explain.Dossier, err error) {
+	seen := e.seen
+	d = explain.Dossier{
+		Finding: e.Finding.Finding, Garbled: seen.Report.Garbled, Release: seen.Kernel.Release, BuildID: seen.Kernel.BuildID,
+		Config: []byte(seen.Kernel.Config), Log: seen.Log, Running: seen.Program,
+		Program: e.repro.Program, C: e.repro.C, Rate: e.repro.Rate(), Extra: map[string][]byte{},
+	}
+	if d.Explanation, err = e.explain(db); err != nil {
+		return d, err
+	}
+	if !e.Reproduced {
+		out.note(fmt.Sprintf("There is no reproducer, so the folder has the programs since the boot; 'quern repro %s' tries to make one", e.ID))
+		if d.History, err = e.history(); err != nil {
+			return d, err
+		}
+	}
+	machine := vm.Config{QEMU: vm.DefaultQEMU, CPUs: seen.Machine.CPUs, MemoryMB: seen.Machine.MemoryMB, Cmdline: seen.Machine.Cmdline}
+	// Emulation works on every reader's machine.
+	d.QEMU = machine.Command(vm.Emulated, exportedImage, exportedInitramfs)
+	if k, gone := e.kernel(); gone != nil {
+		out.note(fmt.Sprintf("The folder has no %s, so build one from kernel.config: %v", exportedImage, gone))
+	} else if d.Extra[exportedImage], err = os.ReadFile(k.Image); err != nil {
+		return d, err
+	}
+	if e.repro.HasC {
+		d.Extra[exportedInitramfs], err = vm.Initramfs(ctx, e.repro.C)
+	}
+	return d, err
+}
+
+func (e exported) writeText(w io.Writer) {
+	for _, file := range e.Files {
+		fmt.Fprintln(w, file)
+	}
+	fmt.Fprintf(w, "\n%s", explain.BeforeSending)
+}

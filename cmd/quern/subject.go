@@ -1,0 +1,104 @@
+package main
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+
+	"github.com/spf13/cobra"
+
+	"github.com/quern-fuzz/quern/guest"
+	"github.com/quern-fuzz/quern/internal/csource"
+	"github.com/quern-fuzz/quern/internal/finding"
+	"github.com/quern-fuzz/quern/internal/repro"
+	"github.com/quern-fuzz/quern/internal/store"
+	"github.com/quern-fuzz/quern/internal/userinput"
+	"github.com/quern-fuzz/quern/syzlang"
+)
+
+// A history of a whole boot fits.
+const maxSubject = 512 << 20
+
+var (
+	findingID = regexp.MustCompile(`^[0-9a-f]{1,10}$`)
+	cSource   = regexp.MustCompile(`(?m)^[ \t]*(#[ \t]*include[ \t]*[<"]|int\s+main\s*\()`)
+)
+
+// subject is what an argument of repro or verify names.
+type subject struct {
+	repro.Subject
+	name string
+	// stored is nil unless it is a finding.
+	stored *evidence
+	target *syzlang.Target
+}
+
+// readSubject takes a finding's id, a log of a finding, a program, a history, or C.
+func (s *settings) readSubject(cmd *cobra.Command, arg string) (*subject, error) {
+	target, err := loadTarget(s.Descriptions)
+	if err != nil {
+		return nil, err
+	}
+	sub := &subject{name: arg, target: target}
+	if _, err := os.Stat(arg); errors.Is(err, fs.ErrNotExist) && findingID.MatchString(arg) {
+		return sub, s.readFinding(cmd, sub, arg)
+	}
+	text, err := userinput.ReadText(arg, maxSubject)
+	if err != nil {
+		return nil, err
+	}
+	if filepath.Ext(arg) == ".c" || cSource.Match(text[:min(len(text), 1<<20)]) {
+		sub.C, sub.Title = text, csource.TitleOf(text)
+		return sub, nil
+	}
+	if sub.Script, err = repro.ParseScript(target, arg, text); err == nil {
+		return sub, nil
+	}
+	report, isLog := finding.First(text)
+	if !isLog {
+		return nil, userinput.Bad(err)
+	}
+	if err := s.readFinding(cmd, sub, finding.New(finding.Crash, report.Title).ID); err != nil {
+		return nil, userinput.Errorf("%s reports %q, but has no programs to run, and the work directory has no such finding.\n"+
+			"Give a program, or a history such as 'quern findings show ID --history' prints", arg, report.Title)
+	}
+	return sub, nil
+}
+
+func (s *settings) readFinding(cmd *cobra.Command, sub *subject, prefix string) error {
+	db, err := store.Open(s.workdir())
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	if sub.stored, err = loadEvidence(db, prefix); err != nil {
+		return err
+	}
+	s.likeSighting(cmd, sub.stored.seen.Machine)
+	r := sub.stored.repro
+	sub.Script = repro.Script{Title: sub.stored.Title}
+	if r.HasC {
+		sub.C = r.C
+	} else if r.Calls > 0 {
+		sub.Script, err = repro.ParseScript(sub.target, "the stored reproducer", r.Program)
+	}
+	return userinput.Bad(err)
+}
+
+// needReproducer fails for a finding that has nothing to run.
+func (sub *subject) needReproducer() error {
+	if sub.stored != nil && !sub.stored.Reproduced {
+		return userinput.Errorf("finding %s has no reproducer; 'quern repro %[1]s' tries to make one", sub.stored.ID)
+	}
+	return nil
+}
+
+// explain lays to the subject an error that is its fault.
+func (sub *subject) explain(err error) error {
+	if errors.Is(err, guest.ErrDoesNotCompile) || errors.Is(err, repro.ErrCannotRun) {
+		return userinput.Errorf("%s: %w", sub.name, err)
+	}
+	return err
+}

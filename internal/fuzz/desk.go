@@ -1,0 +1,101 @@
+package fuzz
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/quern-fuzz/quern/internal/explain"
+	"github.com/quern-fuzz/quern/internal/finding"
+	"github.com/quern-fuzz/quern/internal/kernel"
+	"github.com/quern-fuzz/quern/internal/store"
+)
+
+const hookTimeout = time.Minute
+
+// Hook is a command of the user's for each new finding.
+type Hook struct {
+	// Command is for sh. It may be empty.
+	Command string
+	Workdir string
+	Output  io.Writer
+}
+
+// Run gives the finding in the environment and on standard input, so that no text of the guest's is
+// ever part of the command.
+func (h Hook) Run(f finding.Finding, report string) error {
+	// A finding that is stored is announced, even if Quern is stopping.
+	ctx, cancel := context.WithTimeout(context.Background(), hookTimeout)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", h.Command)
+	cmd.Env = append(os.Environ(), "QUERN_ID="+f.ID, "QUERN_KIND="+string(f.Kind), "QUERN_TITLE="+f.Title, "QUERN_WORKDIR="+h.Workdir)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(report), h.Output, h.Output
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	// What it leaves running in the background may hold the pipes open.
+	cmd.WaitDelay = time.Second
+	err := cmd.Run()
+	switch {
+	case ctx.Err() != nil:
+		return fmt.Errorf("it was killed after %v", hookTimeout)
+	case cmd.ProcessState != nil && cmd.ProcessState.Success():
+		return nil
+	}
+	return err
+}
+
+// Desk symbolizes findings and runs the hook, one at a time, while the VMs go on.
+type Desk struct {
+	Store  *store.Store
+	Kernel *kernel.Kernel
+	Hook   Hook
+	Note   func(string)
+
+	tasks     sync.WaitGroup
+	mu        sync.Mutex
+	explainer *explain.Explainer
+}
+
+// Take starts on a finding that has been stored.
+func (d *Desk) Take(f finding.Finding, report finding.Report, isNew bool) {
+	d.tasks.Go(func() {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		text, err := d.explain(f.ID, report)
+		if err != nil {
+			d.Note(fmt.Sprintf("Finding %s is not symbolized: %v", f.ID, err))
+		}
+		if !isNew || d.Hook.Command == "" {
+			return
+		}
+		if err := d.Hook.Run(f, text); err != nil {
+			d.Note(fmt.Sprintf("The command for finding %s failed: %v", f.ID, err))
+		}
+	})
+}
+
+// explain returns the best text of the report that there is, also with an error.
+func (d *Desk) explain(id string, report finding.Report) (text string, err error) {
+	if report.Text == "" {
+		return "", nil
+	}
+	if d.explainer == nil {
+		if d.explainer, err = explain.Open(d.Kernel); err != nil {
+			return report.Text, err
+		}
+	}
+	explanation, err := d.explainer.Explain(report)
+	if err != nil {
+		return report.Text, err
+	}
+	return explanation.Report, d.Store.SetExplanation(id, d.Kernel.BuildID, explanation)
+}
+
+// Wait returns when all that was taken is done.
+func (d *Desk) Wait() { d.tasks.Wait() }

@@ -1,0 +1,159 @@
+// Package fuzz runs a campaign on real VMs, with all that follows a finding: its symbolized report,
+// the user's command, and its reproduction.
+package fuzz
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/quern-fuzz/quern/internal/calls"
+	"github.com/quern-fuzz/quern/internal/campaign"
+	"github.com/quern-fuzz/quern/internal/repro"
+	"github.com/quern-fuzz/quern/internal/store"
+	"github.com/quern-fuzz/quern/internal/vm"
+)
+
+// Listener hears of a campaign and its reproductions, from any goroutine.
+type Listener interface {
+	campaign.Listener
+	Reproducing(id string, p store.Progress)
+}
+
+// Config says what a Run does.
+type Config struct {
+	// Campaign needs no Runner, Store, Kernel, Machine or Listener.
+	Campaign campaign.Config
+	// VM is complete.
+	VM    vm.Config
+	Store *store.Store
+	Lease *store.Lease
+	// ReproShare is the part of the VMs' time that reproductions may take; zero for none.
+	ReproShare float64
+	Hook       Hook
+	Listener   Listener
+}
+
+// Run is one campaign.
+type Run struct {
+	cfg      Config
+	Pool     *vm.Pool
+	Campaign *campaign.Campaign
+	Desk     *Desk
+
+	mu sync.Mutex
+	// start is called when fuzzing begins, since the probe of the calls needs a VM.
+	start   func()
+	service *repro.Service
+}
+
+// Identify returns what the store records of a VM.
+func Identify(cfg vm.Config) (store.Kernel, store.Machine, error) {
+	k := cfg.Kernel
+	config, err := os.ReadFile(filepath.Join(k.Dir, ".config"))
+	return store.Kernel{BuildID: k.BuildID, Release: k.Release, Dir: k.Dir, Config: string(config)},
+		store.Machine{CPUs: cfg.CPUs, MemoryMB: cfg.MemoryMB, Cmdline: cfg.Cmdline}, err
+}
+
+// New records the start of a campaign, and starts no VM.
+func New(ctx context.Context, cfg Config) (*Run, error) {
+	r := &Run{Desk: &Desk{Store: cfg.Store, Kernel: cfg.VM.Kernel, Hook: cfg.Hook, Note: cfg.Listener.Note}}
+	var err error
+	if r.Pool, err = vm.NewPool(ctx, cfg.VM); err != nil {
+		return nil, err
+	}
+	c := &cfg.Campaign
+	if c.Kernel, c.Machine, err = Identify(cfg.VM); err != nil {
+		return nil, err
+	}
+	if c.Store, err = cfg.Lease.Begin(c.Kernel, c.Seed, c.Now()); err != nil {
+		return nil, err
+	}
+	c.Runner, c.Listener = r.Pool, listener{cfg.Listener, r}
+	r.cfg = cfg
+	r.Campaign, err = campaign.New(*c)
+	return r, err
+}
+
+// Run fuzzes until the campaign ends. Reproductions end with it, and the next goes on with them,
+// unless finish is set or the campaign has reached its number of findings.
+func (r *Run) Run(ctx context.Context, finish bool) error {
+	defer r.Desk.Wait()
+	reproducing, stop := context.WithCancel(ctx)
+	defer stop()
+	r.start = func() { r.reproduce(reproducing) }
+	err := r.Campaign.Run(ctx)
+	limit := r.cfg.Campaign.Findings
+	if finish = finish || limit > 0 && len(r.Campaign.Stats().Findings) >= limit; err != nil || !finish {
+		stop()
+	}
+	if service := r.reproductions(); service != nil {
+		service.Finish()
+	}
+	return err
+}
+
+func (r *Run) reproductions() *repro.Service {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.service
+}
+
+// ReproTime returns the VM time that reproductions have taken.
+func (r *Run) ReproTime() time.Duration {
+	if service := r.reproductions(); service != nil {
+		return service.Spent()
+	}
+	return 0
+}
+
+// reproduce starts the service, with what earlier campaigns on the same VM left unfinished.
+func (r *Run) reproduce(ctx context.Context) {
+	if r.cfg.ReproShare == 0 {
+		return
+	}
+	c := r.cfg.Campaign
+	reproducer := &repro.Reproducer{
+		Lab: repro.VMs{Pool: r.Pool}, Store: r.cfg.Store, Target: c.Target, Release: c.Kernel.Release,
+		Boots: repro.DefaultBoots, Now: c.Now, Apart: r.Campaign.File, Changed: r.cfg.Listener.Reproducing,
+	}
+	budget := repro.Budget{VMs: r.Pool.Count(), Share: r.cfg.ReproShare, Duration: c.Duration, Borrow: r.Campaign.Borrow}
+	service := reproducer.Serve(ctx, budget, r.cfg.Listener.Note)
+	r.mu.Lock()
+	r.service = service
+	r.mu.Unlock()
+
+	// If the store cannot be read, the campaign will say so.
+	all, _ := r.cfg.Store.Findings()
+	for _, f := range all {
+		if f.Reproduction.State != store.Waiting {
+			continue
+		}
+		seen, err := r.cfg.Store.Sightings(f.ID)
+		if err == nil && seen[0].Kernel.BuildID == c.Kernel.BuildID && seen[0].Machine == c.Machine {
+			service.Add(f.ID)
+		}
+	}
+}
+
+type listener struct {
+	Listener
+	run *Run
+}
+
+func (l listener) Began(c *calls.Choice) {
+	l.Listener.Began(c)
+	l.run.start()
+}
+
+func (l listener) Found(f campaign.Found) {
+	l.Listener.Found(f)
+	if f.First {
+		l.run.Desk.Take(f.Finding, f.Report, f.New)
+	}
+	if service := l.run.reproductions(); service != nil {
+		service.Add(f.ID)
+	}
+}

@@ -1,0 +1,130 @@
+package repro
+
+import (
+	"time"
+
+	"github.com/quern-fuzz/quern/internal/csource"
+	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/internal/vm"
+)
+
+// standalone says how long to wait for a C program to give the crash with a title.
+func standalone(source []byte, title string) vm.Standalone {
+	s := vm.Standalone{Source: source, Linger: lingerFor(title)}
+	if s.Hangs = s.Linger == hangLinger; s.Hangs {
+		s.Timeout = hangLinger + 10*time.Second
+	}
+	return s
+}
+
+// InC returns a case for the C writer, with all the set-up that the executor has.
+func (c Case) InC(release string) csource.Reproducer {
+	r := csource.Reproducer{Title: c.Title, Kernel: release, Repeat: c.Repeat, Setup: csource.FullSetup}
+	for _, j := range c.Jobs {
+		r.Steps = append(r.Steps, csource.Step{Prog: j.Prog, Credentials: j.Credentials})
+	}
+	return r
+}
+
+func (s *search) inC() csource.Reproducer {
+	r := s.best.InC(s.Release)
+	for i := range r.Steps {
+		r.Steps[i].Blocked = s.blocked[i]
+	}
+	return r
+}
+
+// runC reports whether a C program gives the crash in a VM that boots for it.
+func (s *search) runC(source []byte) bool {
+	o, err := s.Lab.RunC(s.ctx, standalone(source, s.title))
+	if o != nil && err == nil && len(s.best.Jobs) > 0 {
+		// If it is another crash, these are the programs to start from.
+		var history *job.History
+		if history, err = job.NewHistory(); err == nil {
+			for _, j := range s.best.Jobs {
+				history.Add(j)
+				o.Running = j
+			}
+			o.History = history.Finish()
+		}
+	}
+	return s.judge(o, err) != nil
+}
+
+// tryC makes r the C reproducer if it gives the crash.
+func (s *search) tryC(r csource.Reproducer) bool {
+	source, err := csource.Write(r)
+	if err != nil && s.err == nil {
+		s.err = err
+	}
+	for range s.runs {
+		if s.isLate() || !s.announce("trying C in a VM") {
+			break
+		}
+		start := s.Now()
+		crashed := s.runC(source)
+		if s.stored.Spend(s.Now().Sub(start)); crashed {
+			s.stored.C, s.stored.HasC = source, true
+			return true
+		}
+	}
+	return false
+}
+
+// writeC finds the least set-up with which the best case crashes as C.
+func (s *search) writeC() {
+	r := s.inC()
+	for _, repeat := range []bool{false, true} {
+		for _, setup := range []csource.Setup{csource.Likely(r.Steps), csource.FullSetup} {
+			if r.Repeat, r.Setup = repeat, setup; (repeat || !s.best.Repeat) && s.tryC(r) {
+				s.within(setupLimit, func() { s.shrinkSetup(r) })
+				return
+			}
+		}
+	}
+}
+
+func (s *search) shrinkSetup(r csource.Reproducer) {
+	least(r.Setup.Parts(), func(parts []csource.Setup) bool {
+		r.Setup = 0
+		for _, part := range parts {
+			r.Setup |= part
+		}
+		return s.tryC(r)
+	})
+}
+
+// measure runs the reproducer on fresh boots, going on from those that are stored.
+func (s *search) measure() {
+	for r := &s.stored; r.Boots < s.Boots && s.announce("measuring the rate, boot %d of %d", r.Boots+1, s.Boots); {
+		var crashed bool
+		if r.HasC {
+			crashed = s.runC(r.C)
+		} else {
+			crashed = s.run(Trial{Jobs: s.best.feed(), Boot: true}) != nil
+		}
+		if s.err != nil {
+			return
+		}
+		if r.Boots++; crashed {
+			r.Crashes++
+		}
+	}
+}
+
+// insist tries the C in a loop if it has missed too often, and keeps the better of the two.
+func (s *search) insist() {
+	first := s.stored
+	if s.err != nil || !first.HasC || first.Crashes*10 >= first.Boots*9 || s.best.Repeat || s.blocked == nil {
+		return
+	}
+	r := s.inC()
+	r.Repeat, r.Setup = true, csource.FullSetup
+	if !s.tryC(r) {
+		return
+	}
+	s.stored.Crashes, s.stored.Boots = 0, 0
+	if s.measure(); s.err != nil || s.stored.Crashes <= first.Crashes {
+		s.stored.C, s.stored.Crashes, s.stored.Boots = first.C, first.Crashes, first.Boots
+	}
+}
