@@ -56,7 +56,7 @@ func (c *compiler) intType(s Scalar, args []*term) Type {
 	}
 	lo, loOK := c.needValue(first.head())
 	hi, hiOK := c.needValue(first.tail[0])
-	t := &Int{Scalar: s, Ranged: true, Min: lo.Val, Max: hi.Val, Step: 1}
+	t := &Int{Scalar: s, Ranged: true, Min: lo.Val, Max: hi.Val, Step: 1, MinName: lo.Name, MaxName: hi.Name}
 	if len(args) > 1 {
 		t.Step, _ = c.needBetween(args[1], "a step", 1, 1<<63)
 	}

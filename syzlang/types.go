@@ -81,6 +81,8 @@ type Int struct {
 	// to 64 bits, so Max-Min is the span either way. Step is at least 1.
 	Ranged         bool
 	Min, Max, Step uint64
+	// MinName and MaxName are the constants that the bounds were written as, if any.
+	MinName, MaxName string
 }
 
 // Const is a fixed integer.

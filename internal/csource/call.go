@@ -74,8 +74,9 @@ func (c *callWriter) declare(ptr *prog.Pointer) {
 	name := c.w.variable(c.locals, c.nameOf(ptr))
 	p.name(o, name)
 	text, value := o.declaration(name), p.initializer(o)
-	// The executor aligns every pointee, and some calls insist.
-	if align := min(ptr.Elem.Type().Info().Align, prog.PageSize); align > o.align && !c.fixed {
+	// The executor aligns every pointee. Calls that insist want a futex's 32 bits, or far more.
+	align := min(ptr.Elem.Type().Info().Align, prog.PageSize)
+	if !c.fixed && align > o.align && (o.align < 4 || align > 8) {
 		text += fmt.Sprintf(" __attribute__((aligned(%d)))", align)
 	}
 	static := size > largestOnStack && (o.form == bytesForm || value == "")

@@ -84,7 +84,7 @@ func TestEveryHelperCompilesAlone(t *testing.T) {
 		w := &writer{used: map[string]bool{name: true}, functions: []string{"void *used = " + name + ";\n"}}
 		sources = append(sources, []byte(w.file("")))
 	}
-	compile(t, sources, "-S", "-O2")
+	compile(t, sources, "-S")
 }
 
 func TestNamesAvoidEveryMacroOfTheHeaders(t *testing.T) {

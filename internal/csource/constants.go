@@ -119,6 +119,12 @@ func (w *writer) integer(t syzlang.ScalarType, field string, v, mask uint64) str
 		if t.Value.Val == v {
 			return w.constant(syzlang.Value{Name: t.Value.Name, Val: signed(v, mask)}, spell)
 		}
+	case *syzlang.Int:
+		for _, bound := range []syzlang.Value{{Name: t.MinName, Val: t.Min}, {Name: t.MaxName, Val: t.Max}} {
+			if bound.Name != "" && bound.Val&t.Mask() == v {
+				return w.constant(syzlang.Value{Name: bound.Name, Val: signed(v, mask)}, spell)
+			}
+		}
 	case *syzlang.Flags:
 		if text := w.flags(t, v, mask); text != "" {
 			return text

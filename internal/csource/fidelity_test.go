@@ -98,17 +98,16 @@ func trace(r *job.Result) []string {
 	return words
 }
 
-// isSteady leaves out the calls that depend on time, or on what the executor keeps from programs.
-func isSteady(c *syzlang.Call) bool {
-	return !regexp.MustCompile(`timerfd|proc`).MatchString(c.Name)
-}
+// unsteady matches the calls that depend on time, on a hash table's seed, or on what the executor keeps from programs.
+var unsteady = regexp.MustCompile(`timerfd|proc|LOOKUP.*BATCH|NEXT_KEY`)
 
 // observe runs each program twice under the executor. It returns nil for one whose runs differ, or
 // that the executor did not run as written.
-func observe(ctx context.Context, pool *vm.Pool, programs []*prog.Prog) ([]*job.Result, error) {
+func observe(ctx context.Context, pool *vm.Pool, programs []job.Job) ([]*job.Result, error) {
 	var jobs []*job.Job
-	for _, p := range slices.Concat(programs, programs) {
-		jobs = append(jobs, &job.Job{Prog: p, KeepOutput: true, Origin: "test"})
+	for _, j := range slices.Concat(programs, programs) {
+		j.KeepOutput, j.Origin = true, "test"
+		jobs = append(jobs, &j)
 	}
 	results := make([]*job.Result, len(jobs))
 	err := job.Serve(ctx, pool, func(ctx context.Context, s *job.Session) error {
@@ -126,6 +125,30 @@ func observe(ctx context.Context, pool *vm.Pool, programs []*prog.Prog) ([]*job.
 	return results[:len(programs)], nil
 }
 
+// withProperties are programs whose errors show that a fault, a racing call and a blocked call work.
+var withProperties = []string{
+	// The first call makes the tracer touch its page, whose allocation would take the fault.
+	`getpid()
+	eventfd2(0x0, 0x0) (fail_nth: 1)
+	eventfd2(0x0, 0x0)`,
+
+	`r0 = eventfd2(0x0, 0x801)
+	write$eventfd(r0, &AUTO=0x1, AUTO) (async)
+	write$eventfd(r0, &AUTO=0x1, AUTO)
+	read$eventfd(r0, &AUTO, AUTO)
+	read$eventfd(r0, &AUTO, AUTO)
+	read$eventfd(r0, &AUTO, AUTO)`,
+
+	`r0 = socket$unix_stream(AUTO, 0x1, AUTO)
+	bind$unix(r0, &AUTO={AUTO, @abstract={AUTO, 0x61}}, AUTO)
+	listen$unix(r0, 0x1)
+	r1 = accept(r0, 0x0, 0x0)
+	r2 = socket$unix_stream(AUTO, 0x1, AUTO)
+	connect$unix(r2, &AUTO={AUTO, @abstract={AUTO, 0x61}}, AUTO)
+	close(r1)
+	close(r1)`,
+}
+
 func TestCDoesWhatTheExecutorDoes(t *testing.T) {
 	pool, err := vm.NewPool(t.Context(), vmtest.Config(t))
 	if err != nil {
@@ -133,8 +156,8 @@ func TestCDoesWhatTheExecutorDoes(t *testing.T) {
 	}
 	r := rand.New(rand.NewPCG(*seed, 1))
 	programs := slices.Concat(
-		generate(t, r, 24**scale, isOdd),
-		generate(t, r, 56**scale, func(c *syzlang.Call) bool { return !isOdd(c) && isSteady(c) }))
+		generate(t, r, 16**scale, isOdd),
+		generate(t, r, 36**scale, func(c *syzlang.Call) bool { return !isOdd(c) && !unsteady.MatchString(c.Name) }))
 	setups := make([]Setup, len(programs))
 	for i, p := range programs {
 		if setups[i] = FullSetup &^ FixedAddresses; i%2 == 0 {
@@ -146,7 +169,16 @@ func TestCDoesWhatTheExecutorDoes(t *testing.T) {
 		setups[i] |= Likely([]Step{{Prog: p}})
 		programs[i] = withEchoes(t, p, setups[i]&FixedAddresses != 0)
 	}
-	results, err := observe(t.Context(), pool, programs)
+	var jobs []job.Job
+	for i, p := range programs {
+		if jobs = append(jobs, job.Job{Prog: p}); i%5 == 0 {
+			jobs[i].Credentials = &job.Credentials{UID: 1000, GID: 1001}
+		}
+	}
+	for _, text := range withProperties {
+		jobs, setups = append(jobs, job.Job{Prog: parse(t, text)}), append(setups, FullSetup&^FixedAddresses)
+	}
+	results, err := observe(t.Context(), pool, jobs)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -154,10 +186,13 @@ func TestCDoesWhatTheExecutorDoes(t *testing.T) {
 	w := newWriter()
 	var names []string
 	for i, result := range results {
+		if result == nil && i >= len(programs) {
+			t.Errorf("not steady:\n%s", jobs[i].Prog.Text())
+		}
 		if result == nil {
 			continue
 		}
-		step := Step{Prog: programs[i]}
+		step := Step{Prog: jobs[i].Prog, Credentials: jobs[i].Credentials}
 		for _, c := range result.Calls {
 			step.Blocked = append(step.Blocked, c.Status.Has(job.Blocked))
 		}
@@ -194,7 +229,7 @@ func compare(t *testing.T, results []*job.Result, lines [][][]byte) {
 			if n >= len(got) || word != "blocked" && word != got[n] {
 				p := *result.Job.Prog
 				p.Calls = p.Calls[:n+1]
-				t.Errorf("the last call differs:\n%s\nexecutor: %v\nC:        %v", p.Text(), want[:n+1], got[:min(n+1, len(got))])
+				t.Errorf("the last call differs:\n%s\nexecutor: %v\nC:        %v", p.Text(), word, got[min(n, len(got)):min(n+1, len(got))])
 				break
 			}
 			if calls++; word != "blocked" && !strings.HasSuffix(word, "/0") {

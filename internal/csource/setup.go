@@ -41,9 +41,11 @@ const (
 	Capabilities
 	// Descriptors puts 0 to 2 on /dev/null, and closes the rest.
 	Descriptors
+	// Thread makes the calls in a second thread, which shares its descriptors and is not the leader.
+	Thread
 
 	// FullSetup is all of them.
-	FullSetup = Descriptors<<1 - 1
+	FullSetup = Thread<<1 - 1
 )
 
 type part struct {
@@ -68,6 +70,7 @@ var parts = []part{
 	{RealTime, "realtime", "run_undisturbed();", false},
 	{Capabilities, "capabilities", "", false},
 	{Descriptors, "descriptors", "reset_descriptors();", false},
+	{Thread, "thread", "", false},
 }
 
 // Parts returns each part of s alone.

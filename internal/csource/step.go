@@ -58,14 +58,18 @@ func (w *writer) writeStep(name string, step Step, setup Setup) error {
 	}
 	s.names = maps.Clone(w.functionNames)
 
-	var f function
-	locals := s.findResources()
-	for _, line := range wrap(locals, lineWidth-2*tabWidth) {
+	var f, calling function
+	for _, line := range wrap(s.findResources(), lineWidth-2*tabWidth) {
 		f.add("long " + line + ";")
 	}
-	f.gap()
-	var calling function
 	s.writeCalls(&calling, threads)
+	if setup&Thread != 0 {
+		f.gap()
+		f.add(calling.lines...)
+		w.functions = append(w.functions, f.define("static void "+name+"_calls(void)"))
+		f, calling = function{}, function{[]string{w.use("in_second_thread") + "(" + name + "_calls);"}}
+	}
+	f.gap()
 	if s.mapsData || setup&FixedAddresses != 0 {
 		f.add(w.use("map_data") + "();")
 	}

@@ -60,18 +60,18 @@ func TestGolden(t *testing.T) {
 
 func TestTitleSurvivesTheComment(t *testing.T) {
 	t.Parallel()
-	var sources [][]byte
+	var headings string
 	for _, title := range []string{
 		"KASAN: slab-use-after-free Read in f", "a */ b /* c /*/ *//", "ends in ??/", "ends in \\", "\\x41 ???",
 		"two\n * Title: lines\r\n#error", "\x00\xff\u202e", "/ * ", "",
 	} {
-		source := write(t, Reproducer{Title: title, Kernel: title, Steps: []Step{{Prog: parse(t, "getpid()")}}})
-		if got := TitleOf(source); got != title {
+		r := Reproducer{Title: title, Kernel: title, Steps: []Step{{Prog: parse(t, "getpid()")}}}
+		if got := TitleOf(write(t, r)); got != title {
 			t.Errorf("got %q, want %q", got, title)
 		}
-		sources = append(sources, source)
+		headings += heading(r)
 	}
-	compile(t, sources, "-fsyntax-only", "-trigraphs")
+	compile(t, [][]byte{[]byte(headings)}, "-fsyntax-only", "-trigraphs")
 	if got := TitleOf([]byte("/*\r\n * Title: mailed\r\n */")); got != "mailed" {
 		t.Errorf("with CRLF: got %q", got)
 	}

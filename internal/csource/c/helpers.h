@@ -58,6 +58,22 @@ static void run_undisturbed(void)
 	sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){ .sched_priority = 10 });
 }
 
+static void *second_thread(void *calls)
+{
+	((void (*)(void))calls)();
+	_exit(0);
+}
+
+/* Makes the calls in a thread that is not the leader, and shares its descriptor table. */
+static void in_second_thread(void (*calls)(void))
+{
+	pthread_t id;
+
+	errno = pthread_create(&id, NULL, second_thread, calls);
+	must(-errno, "start a thread");
+	pthread_join(id, NULL);
+}
+
 /* Memory at a known address, for calls that work on pages or whose arguments overlap. */
 #define DATA ((char *)0x200000000000)
 

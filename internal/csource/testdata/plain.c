@@ -151,6 +151,7 @@ static void fail_nth(int nth)
 #undef INADDR_LOOPBACK
 #undef O_CREAT
 #undef O_RDWR
+#undef SHUT_RDWR
 #undef SOCK_DGRAM
 #undef SOCK_NONBLOCK
 #undef S_IRUSR
@@ -159,6 +160,7 @@ static void fail_nth(int nth)
 #define SYS_bind	49
 #define SYS_openat	257
 #define SYS_read	0
+#define SYS_shutdown	48
 #define SYS_socket	41
 #define SYS_write	1
 
@@ -167,6 +169,7 @@ static void fail_nth(int nth)
 #define INADDR_LOOPBACK	0x7f000001
 #define O_CREAT		0x40
 #define O_RDWR		2
+#define SHUT_RDWR	2
 #define SOCK_DGRAM	2
 #define SOCK_NONBLOCK	0x800
 #define S_IRUSR		0400
@@ -201,6 +204,8 @@ static void reproduce(void)
 		.sin_addr = htonl(INADDR_LOOPBACK),
 	};
 	syscall(SYS_bind, sock_inet_udp, &addr, sizeof(addr));
+
+	syscall(SYS_shutdown, sock_inet_udp, SHUT_RDWR);
 }
 
 int main(void)
