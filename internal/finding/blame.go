@@ -141,7 +141,11 @@ func blameLocker(lines []string, trace []frame) verdict {
 // recursion differ from one report to the next, and that one does not.
 func blameWork(frames []frame) verdict {
 	end := dispatchers.index(frames)
-	if end < 0 {
+	switch {
+	case end < 0 && roots.index(frames) >= 0:
+		return verdictOn(frames)
+	case end < 0:
+		// The stack is cut off before the frame that would title it.
 		return verdict{}
 	}
 	if i := slices.IndexFunc(frames[:end], func(f frame) bool { return strings.HasPrefix(f.name, "smp_call_function") }); i >= 0 {

@@ -114,6 +114,11 @@ func (d *draft) continuesWith(f *form) bool {
 	return d.latest.leadsTo&f.class != 0 || f.class&aftermath != 0 || f == d.latest && d.endsInline()
 }
 
+// awaitsStack reports whether the report's stack is still to come. That of a stall may never be printed.
+func (d *draft) awaitsStack() bool {
+	return !d.traced && !d.whole && !d.ignored && d.form.blame != spinner
+}
+
 // endsInline is true amid a symbolized line, which is repeated for each function inlined at it.
 func (d *draft) endsInline() bool { return strings.HasSuffix(d.lines[len(d.lines)-1], inlineMark) }
 

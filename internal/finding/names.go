@@ -93,7 +93,7 @@ var (
 	// dispatchers call whatever they are handed, so the frame above one is where some piece of work began.
 	dispatchers = newNames(
 		`do_syscall_* do_fast_syscall_32 do_int80_* x64_sys_call ia32_sys_call`,
-		`kthread ret_from_fork* process_one_work smpboot_thread_fn task_work_run exit_to_user_mode*`,
+		`kthread ret_from_fork* process_one_work process_scheduled_works smpboot_thread_fn task_work_run exit_to_user_mode*`,
 		`handle_softirqs do_softirq call_timer_fn hrtimer_run_queues tasklet_action* handle_irq_event_percpu netif_receive_skb*`,
 		`vfs_read vfs_write vfs_ioctl vfs_iter_* do_iter_* new_sync_* do_dentry_open fput mmap_region do_mmap blkdev_ioctl`,
 		`x64_sys_ioctl se_sys_ioctl do_sys_ioctl do_fault do_user_addr_fault`,
@@ -104,9 +104,9 @@ var (
 	// roots end a stack.
 	roots = newNames(`entry_SYSCALL_* entry_SYSENTER_* entry_INT80_* ret_from_fork* secondary_startup_64* common_startup_64`)
 
-	// observers take a sample of the code that they interrupted.
-	observers = newNames(`dump_stack* nmi_cpu_backtrace watchdog_timer_fn update_process_times tick_nohz_handler
-		tick_sched_timer handle_sysrq serial8250_interrupt`)
+	// observers stand above the code that they interrupted, to sample it or to preempt it.
+	observers = newNames(`dump_stack* exc_nmi end_repeat_nmi nmi_cpu_backtrace watchdog_timer_fn update_process_times tick_nohz_handler
+		tick_sched_timer preempt_schedule_irq handle_sysrq serial8250_interrupt`)
 
 	// resting is what a CPU is in when it has no work, and what the executor's threads call while they wait for some.
 	resting = newNames(`do_idle cpu_startup_entry default_idle* rcu_gp_kthread

@@ -11,6 +11,7 @@ import (
 const (
 	spinningTitle = "silent hang: spinning in "
 	blockedTitle  = "silent hang: blocked in "
+	idleNMITitle  = "kernel panic: NMI: Not continuing"
 	sysRqMark     = "sysrq: Show "
 )
 
@@ -28,10 +29,10 @@ func OfOutage(o *job.Outage) (Report, bool) {
 	cause := o.Cause
 	r, reported := First(o.Log)
 	switch {
-	case reported && r.Title != spinningTitle+unknown:
+	case reported && r.Title != idleNMITitle && r.Title != spinningTitle+unknown:
 		return r, true
 	case reported && cause != job.Unkillable:
-		// The NMI found the CPU at rest, and its panic is no crash of the kernel's own.
+		// The NMI showed no work, and its panic is no crash of the kernel's own.
 		cause = job.Silent
 	}
 	title, blamed := plainTitles[cause]

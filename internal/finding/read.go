@@ -174,7 +174,7 @@ func (g *gatherer) start(l line, f *form, previous *draft) *draft {
 	}
 	if previous != nil {
 		previous.closed = true
-		d.intruder = previous.form.end != atOnce && !previous.traced && !previous.whole && !previous.ignored
+		d.intruder = previous.awaitsStack()
 	}
 	if last, reported := g.lastReport[l.vm]; reported && f.class&aftermath != 0 {
 		d.ignored = l.number-last < maxBeforeAftermath || f.orphan && l.number-last < maxBeforeOrphan

@@ -145,6 +145,19 @@ func TestAFirstLineThatIsOddChangesNothing(t *testing.T) {
 	}
 }
 
+func TestASecondComplaintAboutACallIsDropped(t *testing.T) {
+	for name, second := range map[string][2]string{
+		"lockdep_wait_context": {"Invalid wait context", "WARNING: locking bug in queue_resize"},
+		"fortify":              {"kernel BUG at", "kernel BUG in header_copy"},
+	} {
+		log := readLog(t, name)
+		_, rest := around(log, second[0])
+		if alone, _ := First(rest); alone.Title != second[1] || len(readAll(log)) != 1 {
+			t.Errorf("%s: %d reports, and the second alone is %q", name, len(readAll(log)), alone.Title)
+		}
+	}
+}
+
 func TestAPanicMayHoldTheOnlyStack(t *testing.T) {
 	head, _ := around(readLog(t, "refcount_inc_zero"), "Modules linked in")
 	_, panicked := around(readLog(t, "refcount_inc_zero"), "Kernel panic")

@@ -70,6 +70,10 @@ func (d *draft) report() Report {
 	}
 	lines := d.lines[d.header:]
 	v := d.form.judge(d.trusted(lines))
+	if d.form == nmiPanic && d.whole && v.titled == "" {
+		r.Title = idleNMITitle
+		return r
+	}
 	title, lacking := d.form.fill(lines, v)
 	r.Title, r.Garbled = title, strings.Join(append(d.damage(v), lacking...), "; ")
 	r.accuse(v.frames)
@@ -107,7 +111,7 @@ func (d *draft) damage(v verdict) []string {
 		found = append(found, "its stack trace is missing")
 	case !d.whole:
 		found = append(found, "its end is missing")
-	case v.titled == "" && strings.Contains(d.form.title, "FUNC"), v.titled == "" && d.form == nmiPanic:
+	case v.titled == "" && strings.Contains(d.form.title, "FUNC"):
 		found = append(found, "no stack shows the function to blame")
 	}
 	return found
