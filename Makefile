@@ -1,4 +1,4 @@
-# make fuzz and make test install what they need; the other targets need only Go and a C compiler.
+# make demo, make fuzz and make test install what they need; the other targets need only Go and a C compiler.
 
 DURATION ?= 10m
 
@@ -6,7 +6,7 @@ export CGO_ENABLED = 0
 
 # The steps of a target depend on those before them.
 .NOTPARALLEL:
-.PHONY: build setup kernel fuzz test short lint
+.PHONY: build setup kernel demo fuzz test short lint
 
 build:
 	go build -o bin/quern ./cmd/quern
@@ -16,6 +16,10 @@ setup:
 
 kernel: setup build
 	bin/quern kernel build
+
+demo: setup build
+	@echo "Finding a planted bug, once the kernel is built. A first build takes about 18 minutes on two cores."
+	scripts/demo.sh
 
 fuzz: setup build
 	@echo "Fuzzing for $(DURATION), once the kernel is built. A first build takes about 18 minutes on two cores."

@@ -9,7 +9,7 @@ import (
 
 // A package may import only those of earlier layers.
 var layers = [][]string{
-	{"syzlang", "internal/userinput", "internal/cachedir", "internal/cover", "internal/symbols"},
+	{"syzlang", "internal/userinput", "internal/cachedir", "internal/cover", "internal/symbols", "internal/least"},
 	{"prog", "descriptions", "guest", "internal/kernel"},
 	{"internal/job", "internal/config", "internal/extract", "internal/yardstick"},
 	{"internal/wire", "internal/finding", "internal/mutate"},

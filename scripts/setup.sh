@@ -26,6 +26,7 @@ want libssl-dev has_header openssl/bio.h
 want xz-utils has xz
 want lz4 has lz4
 want patch has patch
+want gdb has gdb
 
 if ! has apt-get || ! has dpkg; then
 	want linux-source-6.12 has_source ''

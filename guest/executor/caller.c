@@ -2,18 +2,17 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/capability.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "channel.h"
 #include "guard.h"
 #include "memory.h"
+#include "setup.h"
 #include "syscalls.h"
 
 // A lane starts on a buffer that is half empty, and leaves it when a quarter remains.
@@ -23,11 +22,6 @@
 #define SCHEDULE_WAIT_MICROS 100000
 // The latest that a call is preempted by the next one: about as long as a heavy call is emulated.
 #define COLLIDE_MICROS 400
-
-// These would let a program reach init, the console, the clock or the hardware.
-#define CAP(name) (1ull << CAP_##name)
-#define WITHHELD \
-	(CAP(SYS_PTRACE) | CAP(SYS_BOOT) | CAP(SYSLOG) | CAP(SYS_RAWIO) | CAP(SYS_TIME) | CAP(SYS_NICE) | CAP(SYS_MODULE))
 
 struct run run;
 struct caller callers[CALLERS];
@@ -39,27 +33,11 @@ struct settings {
 	struct credentials credentials;
 };
 
-// The C library would change every thread's ids, so these are raw calls. The saved uid stays
-// root, which lets the thread come back.
 static void take_credentials(const struct credentials *want, const struct credentials *have)
 {
-	struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-	struct __user_cap_data_struct caps[2];
-	if (want->uid != have->uid || want->gid != have->gid) {
-		must(syscall(SYS_setresuid, 0, 0, 0), "become root");
-		must(syscall(SYS_capget, &header, caps), "capget");
-		caps[0].effective = caps[0].permitted;
-		must(syscall(SYS_capset, &header, caps), "capset");
-		must(syscall(SYS_setresgid, want->gid, want->gid, 0), "set the gid");
-		must(syscall(SYS_setresuid, want->uid, want->uid, 0), "set the uid");
-		prctl(PR_SET_DUMPABLE, 1);
-	}
-	must(syscall(SYS_capget, &header, caps), "capget");
-	for (int i = 0; i < 2; i++) {
-		caps[i].permitted &= ~(WITHHELD >> 32 * i);
-		caps[i].effective = caps[i].permitted & want->capabilities >> 32 * i;
-	}
-	must(syscall(SYS_capset, &header, caps), "capset");
+	if (want->uid != have->uid || want->gid != have->gid)
+		set_ids(want->uid, want->gid);
+	set_capabilities(want->capabilities);
 }
 
 static void adopt_settings(struct caller *self, struct settings *have)

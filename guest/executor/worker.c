@@ -12,15 +12,13 @@
 #include "channel.h"
 #include "guard.h"
 #include "memory.h"
+#include "setup.h"
 #include "syscalls.h"
 #include "watcher.h"
 #include "world.h"
 
 #define IDLE_MIN_MICROS 100
 #define IDLE_MAX_MICROS 4000
-
-// These stay blocked, so that a program can send them to itself and read them from a signalfd.
-static const int held_signals[] = {SIGUSR1, SIGUSR2, 34, 35};
 
 // Ignoring a signal again discards it wherever it is pending.
 static void discard_held_signals(void)
@@ -29,29 +27,14 @@ static void discard_held_signals(void)
 		signal(held_signals[i], SIG_IGN);
 }
 
-static void set_limit(int resource, rlim_t limit)
-{
-	must(setrlimit(resource, &(struct rlimit){limit, limit}), "setrlimit");
-}
-
 void prepare_workers(void)
 {
-	for (int number = 1; number < NSIG; number++)
-		if (number != SIGCHLD)
-			signal(number, SIG_IGN);
+	ignore_signals();
 	catch_interrupts();
 	catch_faults();
-	sigset_t held;
-	sigemptyset(&held);
-	sigaddset(&held, SIGCHLD); // init waits for it
-	for (size_t i = 0; i < COUNT(held_signals); i++)
-		sigaddset(&held, held_signals[i]);
-	sigprocmask(SIG_BLOCK, &held, NULL);
 
-	set_limit(RLIMIT_NOFILE, FD_LIMIT);
-	set_limit(RLIMIT_CORE, 0);
-	set_limit(RLIMIT_AS, fence_executor() + (256 << 20));
-	set_limit(RLIMIT_FSIZE, 16 << 20);
+	_Static_assert(FD_LIMIT == 256, "set_limits has this number");
+	set_limits(fence_executor() + (256 << 20));
 	set_limit(RLIMIT_STACK, 1 << 20);
 	set_limit(RLIMIT_RTPRIO, PRIORITY_COLLIDER);
 	for (int fd = 0; fd <= STDERR_FILENO; fd++)

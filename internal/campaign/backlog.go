@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/quern-fuzz/quern/internal/cover"
+	"github.com/quern-fuzz/quern/internal/job"
 	"github.com/quern-fuzz/quern/prog"
 )
 
@@ -31,6 +32,8 @@ type backlog struct {
 	found  []*candidate // by rising signal
 	// filled has a token while there may be a candidate.
 	filled chan struct{}
+	// jobs are those that its triage waits for.
+	jobs job.Queue
 }
 
 func newBacklog() *backlog { return &backlog{filled: make(chan struct{}, 1)} }

@@ -72,11 +72,12 @@ type Campaign struct {
 	signals   *signals
 	corpus    *corpus
 	scheduler scheduler
-	// Jobs that somebody waits for.
-	waited    job.Queue
-	backlog   *backlog
-	followUps followUps
-	known     known
+	// backlog has the candidates with new blocks, and detours those with only new edges between known ones.
+	backlog, detours *backlog
+	followUps        followUps
+	hints            hints
+	frontier         frontier
+	known            known
 	// The VMs with a number below this get no jobs.
 	borrowed atomic.Int32
 	stop     context.CancelFunc
@@ -96,10 +97,10 @@ func New(cfg Config) (*Campaign, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Campaign{Config: cfg, signals: newSignals(counts.Flaky), corpus: newCorpus(stored), backlog: newBacklog()}
+	c := &Campaign{Config: cfg, signals: newSignals(counts.Flaky), corpus: newCorpus(stored), backlog: newBacklog(), detours: newBacklog()}
 	c.stats.hits = counts.Hits
 	c.scheduler.limit = cfg.Programs
-	c.scheduler.lanes = []*lane{c.triageLane()}
+	c.scheduler.lanes = c.triageLanes()
 	return c, nil
 }
 
@@ -123,7 +124,9 @@ func (c *Campaign) Run(ctx context.Context) error {
 	spawn(func(ctx context.Context) error { return c.Runner.Run(ctx, c.connect) })
 	spawn(c.conduct)
 	for range triageTasks {
-		spawn(c.triageAll)
+		for _, from := range []*backlog{c.backlog, c.detours} {
+			spawn(func(ctx context.Context) error { return c.triageAll(ctx, from) })
+		}
 	}
 	err := tasks.Wait()
 	c.stats.finish(c.Now())
@@ -143,7 +146,7 @@ func (c *Campaign) fail(err error) {
 
 // conduct starts the fuzzing, and then keeps time.
 func (c *Campaign) conduct(ctx context.Context) error {
-	choice, err := c.Calls.Probe(ctx, &c.waited)
+	choice, err := c.Calls.Probe(ctx, &c.backlog.jobs)
 	if err != nil {
 		return err
 	}

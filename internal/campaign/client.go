@@ -110,7 +110,11 @@ func (c *client) record(r *job.Result, judged bool) {
 		if c.recorder.Record(call.Trace, see); len(fresh) == 0 {
 			continue
 		}
-		dropped := c.backlog.push(&candidate{
+		to := c.detours
+		if c.corpus.lacksAny(call.Trace) {
+			to = c.backlog
+		}
+		dropped := to.push(&candidate{
 			prog: r.Job.Prog, origin: r.Job.Origin, call: i, blocked: call.Status.Has(job.Blocked), signal: cover.NewSet(fresh),
 		})
 		if fresh = nil; dropped != nil {

@@ -2,7 +2,10 @@ package campaign
 
 import (
 	"math/rand/v2"
+	"slices"
 	"sync"
+
+	"github.com/RoaringBitmap/roaring/v2"
 
 	"github.com/quern-fuzz/quern/internal/cover"
 	"github.com/quern-fuzz/quern/internal/store"
@@ -15,7 +18,7 @@ type corpus struct {
 	// inputs has every stored hash, and whether it is among the seeds.
 	inputs map[string]bool
 	seeds  []seed
-	blocks map[cover.Block]struct{}
+	blocks *roaring.Bitmap
 	// unread has the stored inputs until it is known which calls the kernel has.
 	unread []store.Input
 }
@@ -26,12 +29,12 @@ type seed struct {
 }
 
 func newCorpus(stored *store.Corpus) *corpus {
-	c := &corpus{inputs: map[string]bool{}, blocks: map[cover.Block]struct{}{}, unread: stored.Inputs}
+	c := &corpus{inputs: map[string]bool{}, blocks: roaring.New(), unread: stored.Inputs}
 	for _, in := range stored.Inputs {
 		c.inputs[in.Hash] = false
 	}
 	for _, b := range stored.Blocks {
-		c.blocks[b] = struct{}{}
+		c.blocks.Add(uint32(b))
 	}
 	return c
 }
@@ -43,20 +46,27 @@ func (c *corpus) has(hash string) bool {
 	return ok
 }
 
-func (c *corpus) add(hash string, p *prog.Prog, claim store.Claim) (isNew bool, newBlocks int) {
+func (c *corpus) lacksAny(trace []cover.Block) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	before := len(c.blocks)
-	for _, blocks := range claim.Blocks {
-		for _, b := range blocks {
-			c.blocks[b] = struct{}{}
+	return slices.ContainsFunc(trace, func(b cover.Block) bool { return !c.blocks.Contains(uint32(b)) })
+}
+
+// add returns a target for each call that has new blocks.
+func (c *corpus) add(hash string, p *prog.Prog, claim store.Claim) (isNew bool, targets []*target) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for call, blocks := range claim.Blocks {
+		fresh := slices.DeleteFunc(slices.Clone(blocks), func(b cover.Block) bool { return !c.blocks.CheckedAdd(uint32(b)) })
+		if len(fresh) > 0 {
+			targets = append(targets, &target{seed: seed{p, claim.Cost}, call: call, blocks: slices.Clone(fresh)})
 		}
 	}
 	isSeed, known := c.inputs[hash]
 	if !isSeed {
 		c.inputs[hash], c.seeds = true, append(c.seeds, seed{p, claim.Cost})
 	}
-	return !known, len(c.blocks) - before
+	return !known, targets
 }
 
 // pick returns a seed, or nil if there is none. Each gets about the same time, not the same number of mutants.
@@ -77,5 +87,5 @@ func (c *corpus) pick(r *rand.Rand, programs func(store.Cost) float64) *prog.Pro
 func (c *corpus) size() (inputs, blocks int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return len(c.inputs), len(c.blocks)
+	return len(c.inputs), int(c.blocks.GetCardinality())
 }

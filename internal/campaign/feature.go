@@ -16,12 +16,13 @@ const (
 	Avoid    Feature = "avoid"
 	Collide  Feature = "collide"
 	Faults   Feature = "faults"
+	Frontier Feature = "frontier"
 	Hints    Feature = "hints"
 	Minimize Feature = "minimize"
 	Smash    Feature = "smash"
 )
 
-var features = []Feature{Avoid, Collide, Faults, Hints, Minimize, Smash}
+var features = []Feature{Avoid, Collide, Faults, Frontier, Hints, Minimize, Smash}
 
 // FeatureNames lists the features for a message.
 func FeatureNames() string {

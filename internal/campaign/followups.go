@@ -4,7 +4,6 @@ import (
 	"math/rand/v2"
 	"sync"
 
-	"github.com/quern-fuzz/quern/internal/cover"
 	"github.com/quern-fuzz/quern/internal/job"
 	"github.com/quern-fuzz/quern/internal/mutate"
 	"github.com/quern-fuzz/quern/prog"
@@ -13,23 +12,13 @@ import (
 // The budgets of one new input.
 const (
 	smashMutants = 12
-	maxHints     = 24
 	maxFaultNth  = 24
-)
-
-const (
-	// Most calls make the same comparisons, so each is answered only this often for a kind of call.
-	hintTries = 2
-	// Operands that are addresses never repeat, so the record of tries is started afresh at this size.
-	maxHintsTried = 1 << 18
 )
 
 // followUps is the work that each new input earns. The newest goes first: it is nearest the frontier.
 type followUps struct {
 	mu                        sync.Mutex
 	smashes, compares, faults []followUp
-	hinted                    []hinted
-	tried                     map[triedHint]uint8
 }
 
 type followUp struct {
@@ -37,17 +26,6 @@ type followUp struct {
 	call int
 	// done counts the jobs that it has had.
 	done int
-}
-
-type hinted struct {
-	followUp
-	hint mutate.Hint
-}
-
-type triedHint struct {
-	call int
-	at   cover.Block
-	want uint64
 }
 
 func (f *followUps) add(p *prog.Prog, call int, isNew bool, cfg *Config) {
@@ -85,13 +63,13 @@ func (f *followUps) again(stack *[]followUp, work followUp, budget int) {
 	}
 }
 
-// smash returns a recent input to mutate, or nil.
-func (f *followUps) smash() *prog.Prog {
+// smash returns a recent input to mutate, which has no program if there is none.
+func (f *followUps) smash() followUp {
 	work, ok := popFrom(&f.mu, &f.smashes)
 	if ok {
 		f.again(&f.smashes, work, smashMutants)
 	}
-	return work.prog
+	return work
 }
 
 // fault fails each allocation of a call in turn, until the call makes no more.
@@ -105,35 +83,4 @@ func (f *followUps) fault(_ *rand.Rand, has job.Features) *job.Job {
 			f.again(&f.faults, work, maxFaultNth)
 		}
 	}}
-}
-
-// hint follows a hint if there is one, and else collects an input's comparisons to get more.
-func (f *followUps) hint(_ *rand.Rand, has job.Features) *job.Job {
-	if h, ok := popFrom(&f.mu, &f.hinted); ok {
-		return &job.Job{Prog: h.hint.Apply(h.prog, h.call)}
-	}
-	work, ok := popFrom(&f.mu, &f.compares)
-	if !ok || !has.Comparisons {
-		return nil
-	}
-	return &job.Job{Prog: work.prog, Collect: job.Comparisons, Origin: "compare", Done: func(r *job.Result) {
-		f.addHints(work, mutate.Hints(work.prog.Calls[work.call], r.Calls[work.call].Comparisons))
-	}}
-}
-
-func (f *followUps) addHints(work followUp, hints []mutate.Hint) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.tried == nil || len(f.tried) > maxHintsTried {
-		f.tried = map[triedHint]uint8{}
-	}
-	taken := 0
-	for _, h := range hints {
-		key := triedHint{work.prog.Calls[work.call].Desc.ID, h.At, h.Want}
-		if taken < maxHints && f.tried[key] < hintTries {
-			taken++
-			f.tried[key]++
-			f.hinted = append(f.hinted, hinted{work, h})
-		}
-	}
 }

@@ -17,8 +17,11 @@ const maxTriagePercent = 45
 
 var errNothingToRun = userinput.Errorf("every enabled call is marked no_generate, and the corpus has no program to start from")
 
-func (c *Campaign) triageLane() *lane {
-	return &lane{name: "triage", share: 0.30, next: func(*rand.Rand, job.Features) *job.Job { return c.waited.Next() }}
+func (c *Campaign) triageLanes() []*lane {
+	serve := func(from *backlog, share float64) *lane {
+		return &lane{name: "triage", share: share, next: func(*rand.Rand, job.Features) *job.Job { return from.jobs.Next() }}
+	}
+	return []*lane{serve(c.backlog, 0.30), serve(c.detours, 0.04)}
 }
 
 // lanes returns those that try new inputs.
@@ -44,13 +47,28 @@ func (c *Campaign) lanes(engine *mutate.Engine) []*lane {
 		}
 		return j
 	}
+	smash := func(r *rand.Rand, _ job.Features) *job.Job {
+		work := c.followUps.smash()
+		if work.prog == nil || !c.has(Frontier) || r.IntN(3) == 0 {
+			return mutant(r, work.prog)
+		}
+		return &job.Job{Prog: engine.Extend(r, work.prog, work.call), Done: timed}
+	}
+	extend := func(r *rand.Rand, _ job.Features) *job.Job {
+		t := c.frontier.pick(r, c.stats.leastHits, c.scheduler.programs)
+		if t == nil {
+			return nil
+		}
+		return &job.Job{Prog: engine.Extend(r, t.prog, t.call), Done: timed}
+	}
 	lanes := []*lane{
-		{name: "mutate", share: 0.28, next: func(r *rand.Rand, _ job.Features) *job.Job { return mutant(r, donor(r)) }},
-		{name: "generate", share: 0.20, next: generate},
-		{name: string(Smash), share: 0.12, next: func(r *rand.Rand, _ job.Features) *job.Job { return mutant(r, c.followUps.smash()) }},
-		{name: string(Hints), share: 0.05, next: c.followUps.hint},
+		{name: "mutate", share: 0.10, next: func(r *rand.Rand, _ job.Features) *job.Job { return mutant(r, donor(r)) }},
+		{name: "generate", share: 0.12, next: generate},
+		{name: string(Frontier), share: 0.22, next: extend},
+		{name: string(Smash), share: 0.10, next: smash},
+		{name: string(Hints), share: 0.08, next: func(r *rand.Rand, has job.Features) *job.Job { return c.hint(engine, r, has) }},
 		{name: string(Faults), share: 0.03, next: c.followUps.fault},
-		{name: string(Collide), share: 0.02, next: collide},
+		{name: string(Collide), share: 0.01, next: collide},
 	}
 	for _, l := range lanes {
 		// Which of two colliding calls wins is not meant to repeat.

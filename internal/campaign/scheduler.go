@@ -53,7 +53,9 @@ type ticket struct {
 func (s *scheduler) open(lanes []*lane) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.lanes[0].spent = 0
+	for _, l := range s.lanes {
+		l.spent = 0
+	}
 	s.lanes, s.opened = append(s.lanes, lanes...), true
 }
 

@@ -6,11 +6,12 @@ import (
 
 	"github.com/quern-fuzz/quern/internal/cover"
 	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/internal/least"
 	"github.com/quern-fuzz/quern/prog"
 )
 
-// How many runs go to dropping single calls, after the guesses from dependencies.
-const removalBudget = 6
+// How many runs go to dropping calls, after the guesses from dependencies.
+const removalBudget = 10
 
 // shrinker looks for a small part of a candidate that has its signal.
 type shrinker struct {
@@ -70,24 +71,32 @@ func (s *shrinker) shrink(ctx context.Context, minimize bool) (trial, error) {
 	return s.dropCalls(ctx, best, needed)
 }
 
-// dropCalls tries to do without each call that no other depends on, the last first.
-func (s *shrinker) dropCalls(ctx context.Context, best trial, needed prog.Mask) (trial, error) {
-	for i, budget := len(needed)-1, removalBudget; i >= 0 && budget > 0; i-- {
-		if needed[i] || !best.kept[i] {
-			continue
-		}
-		kept := slices.Clone(best.kept)
-		if kept[i] = false; s.prog.WithSources(kept)[i] {
-			continue
-		}
-		budget--
-		t, err := s.try(ctx, kept)
-		if err != nil {
-			return t, err
-		}
-		if len(t.found) == len(s.wanted) {
-			best = t
+// dropCalls tries to do without the calls that are not needed for certain, many at a time.
+func (s *shrinker) dropCalls(ctx context.Context, best trial, needed prog.Mask) (_ trial, err error) {
+	var spare []int
+	for i := range needed {
+		if best.kept[i] && !needed[i] {
+			spare = append(spare, i)
 		}
 	}
-	return best, nil
+	budget := removalBudget
+	least.Of(spare, func(some []int) bool {
+		kept := slices.Clone(needed)
+		for _, i := range some {
+			kept[i] = true
+		}
+		kept = s.prog.WithSources(kept)
+		// Without any was the first guess.
+		if len(some) == 0 || budget == 0 || err != nil || slices.Equal(kept, best.kept) {
+			return false
+		}
+		budget--
+		var t trial
+		if t, err = s.try(ctx, kept); err != nil || len(t.found) < len(s.wanted) {
+			return false
+		}
+		best = t
+		return true
+	})
+	return best, err
 }

@@ -61,7 +61,7 @@ type stats struct {
 func (c *Campaign) Stats() Stats {
 	s := c.stats.snapshot(c.Now())
 	s.Corpus, s.Blocks = c.corpus.size()
-	s.Candidates = c.backlog.size()
+	s.Candidates = c.backlog.size() + c.detours.size()
 	return s
 }
 
@@ -158,4 +158,15 @@ func (s *stats) addHits(hits cover.Hits) {
 func (s *stats) allHits() (hits cover.Hits) {
 	s.locked(func() { hits = maps.Clone(s.hits) })
 	return hits
+}
+
+// leastHits returns how often the rarest of some blocks has run.
+func (s *stats) leastHits(blocks []cover.Block) uint64 {
+	least := ^uint64(0)
+	s.locked(func() {
+		for _, b := range blocks {
+			least = min(least, s.hits[b])
+		}
+	})
+	return least
 }

@@ -11,18 +11,18 @@ import (
 )
 
 // Each task waits for one job at a time, behind a VM's whole queue, so it takes many to use triage's share.
-const triageTasks = 24
+const triageTasks = 16
 
-func (c *Campaign) triageAll(ctx context.Context) error {
+func (c *Campaign) triageAll(ctx context.Context, from *backlog) error {
 	for {
-		next, err := c.backlog.pop(ctx)
+		next, err := from.pop(ctx)
 		if err != nil {
 			return err
 		}
 		if next.stored != nil {
 			err = c.recheck(ctx, next)
 		} else {
-			err = c.triage(ctx, next)
+			err = c.triage(ctx, &from.jobs, next)
 			c.signals.release(next.signal, err == nil || errors.Is(err, errFlaky))
 		}
 		if err != nil && !errors.Is(err, errFlaky) {
@@ -34,12 +34,12 @@ func (c *Campaign) triageAll(ctx context.Context) error {
 var errFlaky = errors.New("the signal did not repeat")
 
 // triage keeps the least program that gives the candidate's signal both in a used and in a fresh worker.
-func (c *Campaign) triage(ctx context.Context, next *candidate) error {
+func (c *Campaign) triage(ctx context.Context, exec job.Executor, next *candidate) error {
 	wanted := c.signals.unclaimed(next.signal)
 	if len(wanted) == 0 {
 		return nil
 	}
-	s := shrinker{exec: &c.waited, candidate: next, wanted: wanted}
+	s := shrinker{exec: exec, candidate: next, wanted: wanted}
 	best, err := s.shrink(ctx, c.has(Minimize))
 	if err != nil {
 		return err
@@ -49,16 +49,19 @@ func (c *Campaign) triage(ctx context.Context, next *candidate) error {
 		return nil
 	}
 	p := best.result.Job.Prog
-	fresh, err := c.waited.Execute(ctx, &job.Job{Prog: p, Isolation: job.FreshWorker, Origin: "triage"})
+	fresh, err := exec.Execute(ctx, &job.Job{Prog: p, Isolation: job.FreshWorker, Origin: "triage"})
 	if err != nil {
 		return err
 	}
 	if !ranWell(fresh) || len(cover.Found(wanted, fresh.Calls[best.call].Trace)) == 0 {
 		return errFlaky
 	}
-	kept, err := c.keep(p.Text(), next.origin, best.result, fresh)
-	if kept {
-		c.followUps.add(p, best.call, true, &c.Config)
+	kept, opened, err := c.keep(p.Text(), next.origin, best.result, fresh)
+	if kept && len(opened) == 0 {
+		c.followUps.add(p, best.call, false, &c.Config)
+	}
+	for _, call := range opened {
+		c.followUps.add(p, call, true, &c.Config)
 	}
 	return err
 }
@@ -68,20 +71,21 @@ func (c *Campaign) recheck(ctx context.Context, next *candidate) error {
 	var results [2]*job.Result
 	for i, isolation := range []job.Isolation{job.AnyWorker, job.FreshWorker} {
 		var err error
-		if results[i], err = c.waited.Execute(ctx, &job.Job{Prog: next.prog, Isolation: isolation, Origin: "recheck"}); err != nil {
+		if results[i], err = c.backlog.jobs.Execute(ctx, &job.Job{Prog: next.prog, Isolation: isolation, Origin: "recheck"}); err != nil {
 			return err
 		}
 		if !ranWell(results[i]) {
 			return errFlaky
 		}
 	}
-	_, err := c.keep(next.stored, next.origin, results[0], results[1])
+	_, _, err := c.keep(next.stored, next.origin, results[0], results[1])
 	c.followUps.add(next.prog, len(next.prog.Calls)-1, false, &c.Config)
 	return err
 }
 
-// keep claims what two runs of a program have in common. It reports whether the program is a new input.
-func (c *Campaign) keep(text []byte, origin string, used, fresh *job.Result) (bool, error) {
+// keep claims what two runs of a program have in common. It reports whether the program is a new input,
+// and which of its calls have opened new blocks.
+func (c *Campaign) keep(text []byte, origin string, used, fresh *job.Result) (isNew bool, opened []int, err error) {
 	claim := store.Claim{Text: text, Origin: origin, Cost: costOf(used)}
 	var signal []cover.Signal
 	for i := range used.Calls {
@@ -91,17 +95,23 @@ func (c *Campaign) keep(text []byte, origin string, used, fresh *job.Result) (bo
 	}
 	claim.Signal = cover.NewSet(signal)
 	if len(claim.Signal) == 0 && !c.corpus.has(prog.Hash(text)) {
-		return false, nil
+		return false, nil, nil
 	}
 	c.signals.claim(claim.Signal)
 	hash, err := c.Store.AddClaim(claim, c.Now())
 	if err != nil {
-		return false, err
+		return false, nil, err
 	}
-	isNew, newBlocks := c.corpus.add(hash, used.Job.Prog, claim)
+	isNew, targets := c.corpus.add(hash, used.Job.Prog, claim)
+	newBlocks := 0
+	for _, t := range targets {
+		newBlocks, opened = newBlocks+len(t.blocks), append(opened, t.call)
+		t.failed = used.Calls[t.call].Errno != 0
+	}
+	c.frontier.add(targets)
 	if isNew {
 		c.stats.kept(origin)
 		c.Listener.Kept(hash, newBlocks)
 	}
-	return isNew, nil
+	return isNew, opened, nil
 }

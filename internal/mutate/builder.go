@@ -33,7 +33,10 @@ type builder struct {
 	// What the calls before that place, and those in made, have named.
 	live    []variable
 	files   []string
+	passed  []passed
 	nextVar prog.Var
+	// focus has the variables that calls should prefer.
+	focus []variable
 	// open has the calls under construction: each but the first makes a resource for the one before.
 	open []openCall
 }
@@ -43,7 +46,14 @@ type variable struct {
 	kind *syzlang.Resource
 }
 
+// passed is a value that a call points to.
+type passed struct {
+	value prog.Arg
+	to    *syzlang.Call
+}
+
 type openCall struct {
+	desc                             *syzlang.Call
 	uses                             []prog.Var
 	pointers, nesting, values, bytes int
 }
@@ -60,6 +70,34 @@ func (e *Engine) builderAt(d dice, p *prog.Prog, at int) *builder {
 func (b *builder) learn(c *prog.Call) {
 	c.Defs(func(v prog.Var, kind *syzlang.Resource) { b.live = append(b.live, variable{v, kind}) })
 	b.files = appendFiles(b.files, c)
+	hasResources := func(a prog.Arg) (found bool) {
+		(&prog.Call{Desc: c.Desc, Args: []prog.Arg{a}}).Walk(func(a prog.Arg, _ prog.Place) bool {
+			_, is := a.(*prog.Res)
+			found = found || is
+			return !found
+		})
+		return found
+	}
+	for _, a := range c.Args {
+		if p, ok := a.(*prog.Pointer); ok && p.Elem != nil && p.Of.(*syzlang.Ptr).Dir == syzlang.In && !hasResources(p) {
+			b.passed = append(b.passed, passed{p.Elem, c.Desc})
+		}
+	}
+}
+
+// echo returns a copy of a value of some type that another kind of call was given, or nil. That is how
+// an address or a name comes to match.
+func (b *builder) echo(t syzlang.Type) prog.Arg {
+	var fitting []prog.Arg
+	for _, p := range b.passed {
+		if p.value.Type() == t && p.to != b.current().desc {
+			fitting = append(fitting, p.value)
+		}
+	}
+	if len(fitting) == 0 || b.percent(50) {
+		return nil
+	}
+	return prog.CloneArg(fitting[b.late(len(fitting))])
 }
 
 func (b *builder) current() *openCall { return &b.open[len(b.open)-1] }
@@ -68,14 +106,19 @@ func (b *builder) current() *openCall { return &b.open[len(b.open)-1] }
 func (b *builder) call(desc *syzlang.Call) *prog.Call {
 	b.room--
 	c := &prog.Call{Desc: desc, Args: make([]prog.Arg, len(desc.Args))}
-	b.open = append(b.open, openCall{})
+	b.open = append(b.open, openCall{desc: desc})
 	for i, f := range desc.Args {
 		c.Args[i] = b.value(f.Type, syzlang.In)
 	}
-	b.finish(c, true)
+	b.add(c, true)
+	return c
+}
+
+// add finishes the open call, and adds it to made.
+func (b *builder) add(c *prog.Call, lengths bool) {
+	b.finish(c, lengths)
 	b.made = append(b.made, c)
 	b.learn(c)
-	return c
 }
 
 // finish makes the open call consistent, and closes it.
@@ -160,6 +203,11 @@ func (b *builder) pointer(t *syzlang.Ptr) *prog.Pointer {
 		return &prog.Pointer{Of: t, Special: true}
 	case b.IntN(200) == 0:
 		return b.special(t)
+	}
+	if t.Dir == syzlang.In && b.current().pointers == 0 && b.current().nesting <= 1 {
+		if elem := b.echo(t.Elem); elem != nil {
+			return &prog.Pointer{Of: t, Elem: elem}
+		}
 	}
 	b.current().pointers++
 	elem := b.value(t.Elem, t.Dir)
@@ -258,7 +306,7 @@ func (b *builder) obtain(kind *syzlang.Resource) prog.Var {
 // reuse picks a live variable. A call that prepares for another should work on that one's
 // resources; any call should prefer what it has not got yet, and the newer.
 func (b *builder) reuse(fits func(*syzlang.Resource) bool) prog.Var {
-	var shared, unused, all []prog.Var
+	var focused, shared, unused, all []prog.Var
 	for _, v := range b.live {
 		if !fits(v.kind) {
 			continue
@@ -268,11 +316,14 @@ func (b *builder) reuse(fits func(*syzlang.Resource) bool) prog.Var {
 			continue
 		}
 		unused = append(unused, v.name)
+		if slices.Contains(b.focus, v) && b.percent(85) {
+			focused = append(focused, v.name)
+		}
 		if len(b.open) > 1 && slices.Contains(b.open[len(b.open)-2].uses, v.name) {
 			shared = append(shared, v.name)
 		}
 	}
-	for _, names := range [...][]prog.Var{shared, unused, all} {
+	for _, names := range [...][]prog.Var{focused, shared, unused, all} {
 		if len(names) > 0 {
 			return names[b.late(len(names))]
 		}

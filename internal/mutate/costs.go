@@ -71,12 +71,15 @@ func (e *Engine) Observe(p *prog.Prog, elapsed time.Duration) {
 	}
 }
 
+func (c *costs) of(call *syzlang.Call) float64 {
+	return float64(math.Float32frombits(c.relative[call.ID].Load()))
+}
+
 // choose picks one of some calls.
 func (e *Engine) choose(d dice, from []*syzlang.Call) *syzlang.Call {
 	for {
 		c := pick(d, from)
-		cost := float64(math.Float32frombits(e.costs.relative[c.ID].Load()))
-		if u := d.Float64(); u < leastChance || u*cost < fairCost {
+		if u := d.Float64(); u < leastChance || u*e.costs.of(c) < fairCost {
 			return c
 		}
 	}

@@ -88,6 +88,12 @@ func (e *Engine) Generate(r *rand.Rand) *prog.Prog {
 // related picks a call, most often one that takes a resource that one of the given calls touches.
 func (e *Engine) related(d dice, to []*prog.Call) *syzlang.Call {
 	if len(to) == 0 || d.percent(6) {
+		// By resource as well as by call, or a subsystem with few calls would hardly come up.
+		if len(e.takers) > 0 && d.percent(50) {
+			if takers := pick(d, e.takers); len(takers) > 0 {
+				return e.choose(d, takers)
+			}
+		}
 		return e.choose(d, e.calls)
 	}
 	c := pick(d, to).Desc
@@ -98,7 +104,11 @@ func (e *Engine) related(d dice, to []*prog.Call) *syzlang.Call {
 	if len(kinds) == 0 {
 		return e.choose(d, e.calls)
 	}
-	kind := pick(d, kinds)
+	return e.takerOf(d, pick(d, kinds))
+}
+
+// takerOf picks a call that takes a resource, most often one that takes no more general kind.
+func (e *Engine) takerOf(d dice, kind *syzlang.Resource) *syzlang.Call {
 	for kind.Parent != nil && (len(e.takers[kind.ID]) == 0 || d.percent(30)) {
 		kind = kind.Parent
 	}

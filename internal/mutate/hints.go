@@ -19,6 +19,8 @@ type Hint struct {
 	Want uint64
 	// Rivals is how many places hold the same value, and so may have been the one compared.
 	Rivals int
+	// Sure is set if the value is in one place, and too odd to have been compared by chance.
+	Sure bool
 
 	spot spot
 }
@@ -49,6 +51,12 @@ func fits(v uint64, size, width uint8) bool {
 	return low(v, width) == low(v, size) || low(uint64(int64(v<<shift)>>shift), size) == low(v, size)
 }
 
+// isOdd is false for what is small or round, and so may be anything that the kernel counts.
+func isOdd(v uint64, width uint8) bool {
+	v = low(v, width)
+	return min(v, low(-v, width)) > 0xff && bits.OnesCount64(v) > 2
+}
+
 type operand struct {
 	value uint64
 	width uint8
@@ -67,7 +75,7 @@ func Hints(c *prog.Call, comparisons []job.Comparison) []Hint {
 			}
 			rivals := spots[operand{low(have, width), width}]
 			for _, s := range rivals[:min(len(rivals), maxRivals)] {
-				hints = append(hints, Hint{At: made.At, Want: low(want, width), Rivals: len(rivals), spot: s})
+				hints = append(hints, Hint{At: made.At, Want: low(want, width), Rivals: len(rivals), Sure: len(rivals) == 1 && isOdd(have, width), spot: s})
 			}
 			if len(rivals) > 0 {
 				return

@@ -96,6 +96,8 @@ func TestLongDescentStaysSound(t *testing.T) {
 		}
 		sound(t, p)
 		sound(t, Collide(r, p))
+		sound(t, e.Mark(r, p, r.IntN(len(p.Calls))))
+		sound(t, e.Extend(r, p, r.IntN(len(p.Calls))))
 		sound(t, WithFault(Collide(r, p), r.IntN(len(p.Calls)), 3))
 	})
 }
@@ -155,7 +157,7 @@ func TestGeneratedPrograms(t *testing.T) {
 	e, r := engineFor(t, descriptions.Source()), seeded(1)
 	seen := map[*syzlang.Call]bool{}
 	inputs, linked := 0, 0
-	for range 4000 {
+	for range 8000 {
 		p := e.Generate(r)
 		if err := new(wire.Encoded).Encode(&job.Job{Prog: p}, wire.Limits{CPUs: 1}); err != nil {
 			t.Fatalf("%v\n%s", err, p.Text())

@@ -30,15 +30,7 @@ func Collide(r *rand.Rand, p *prog.Prog) *prog.Prog {
 		if len(p.Calls) >= prog.MaxCalls {
 			return p
 		}
-		twin := p.Calls[i].Clone()
-		twin.Ret = prog.NoVar
-		twin.Walk(func(a prog.Arg, _ prog.Place) bool {
-			if res, ok := a.(*prog.Res); ok {
-				res.Def = prog.NoVar
-			}
-			return true
-		})
-		p.Calls = slices.Insert(p.Calls, i, twin)
+		p.Calls = slices.Insert(p.Calls, i, anonymous(p.Calls[i]))
 	}
 	rerun := collideReruns * d.IntN(2)
 	p.Calls[i].Props = prog.Props{Async: true, Rerun: rerun}

@@ -1,10 +1,12 @@
 package repro
 
 import (
+	"slices"
 	"time"
 
 	"github.com/quern-fuzz/quern/internal/csource"
 	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/internal/least"
 	"github.com/quern-fuzz/quern/internal/vm"
 )
 
@@ -73,19 +75,47 @@ func (s *search) tryC(r csource.Reproducer) bool {
 
 // writeC finds the least set-up with which the best case crashes as C.
 func (s *search) writeC() {
-	r := s.inC()
-	for _, repeat := range []bool{false, true} {
-		for _, setup := range []csource.Setup{csource.Likely(r.Steps), csource.FullSetup} {
-			if r.Repeat, r.Setup = repeat, setup; (repeat || !s.best.Repeat) && s.tryC(r) {
-				s.within(setupLimit, func() { s.shrinkSetup(r) })
-				return
-			}
+	for _, r := range guesses(s.inC()) {
+		if s.tryC(r) {
+			s.within(setupLimit, func() { s.shrinkSetup(r) })
+			return
 		}
 	}
 }
 
+// guesses returns the ways to write a reproducer that has the full set-up, the plainest first.
+func guesses(full csource.Reproducer) []csource.Reproducer {
+	plain := full
+	plain.Setup = csource.Likely(full.Steps)
+	all := []csource.Reproducer{plain, full}
+	// A new process has page faults, which allocate too, in other places than a worker has.
+	for _, by := range []int{1, 2, -1, 3} {
+		if shifted, changed := shiftFaults(plain, by); changed {
+			all = append(all, shifted)
+		}
+	}
+	if !full.Repeat {
+		plain.Repeat, full.Repeat = true, true
+		all = append(all, plain, full)
+	}
+	return all
+}
+
+func shiftFaults(r csource.Reproducer, by int) (_ csource.Reproducer, changed bool) {
+	r.Steps = slices.Clone(r.Steps)
+	for i := range r.Steps {
+		r.Steps[i].Prog = r.Steps[i].Prog.Clone()
+		for _, c := range r.Steps[i].Prog.Calls {
+			if c.Props.FailNth > 0 && c.Props.FailNth+by > 0 {
+				c.Props.FailNth, changed = c.Props.FailNth+by, true
+			}
+		}
+	}
+	return r, changed
+}
+
 func (s *search) shrinkSetup(r csource.Reproducer) {
-	least(r.Setup.Parts(), func(parts []csource.Setup) bool {
+	least.Of(r.Setup.Parts(), func(parts []csource.Setup) bool {
 		r.Setup = 0
 		for _, part := range parts {
 			r.Setup |= part

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/internal/least"
 	"github.com/quern-fuzz/quern/prog"
 )
 
@@ -59,7 +60,7 @@ func (s *search) shrinkCalls() {
 		}
 	}
 	base := s.best
-	least(base.positions(), func(kept []position) bool {
+	least.Of(base.positions(), func(kept []position) bool {
 		return s.tryCalls(base.only(kept))
 	})
 	for _, at := range slices.Backward(s.best.positions()) {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/internal/least"
 	"github.com/quern-fuzz/quern/internal/store"
 	"github.com/quern-fuzz/quern/prog"
 	"github.com/quern-fuzz/quern/syzlang"
@@ -58,7 +59,7 @@ func (s *search) locate(histories [][]job.Entry) bool {
 			continue
 		}
 		s.announce("bisecting %d programs", len(part))
-		part = least(part, func(some []job.Entry) bool {
+		part = least.Of(part, func(some []job.Entry) bool {
 			return len(some) > 0 && s.announce("bisecting the history with %d programs", len(some)) && replays(some)
 		})
 		if len(part) >= maxJobs {

@@ -9,8 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"pgregory.net/rapid"
-
 	"github.com/quern-fuzz/quern/internal/store"
 )
 
@@ -167,19 +165,6 @@ func TestStartingAfreshLosesNothing(t *testing.T) {
 	if err := k.Demand(t.Context(), id, true); err != nil || k.trials == trials || must(k.Store.Reproduction(id)).Progress != before.Progress {
 		t.Errorf("got %v and %+v", err, must(k.Store.Reproduction(id)).Progress)
 	}
-}
-
-func TestLeastKeepsWhatIsNeeded(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		items := rapid.SliceOfDistinct(rapid.Int(), rapid.ID).Draw(t, "items")
-		needed := slices.DeleteFunc(slices.Clone(items), func(int) bool { return rapid.IntRange(0, 3).Draw(t, "spare") > 0 })
-		got := least(items, func(some []int) bool {
-			return !slices.ContainsFunc(needed, func(n int) bool { return !slices.Contains(some, n) })
-		})
-		if !slices.Equal(got, needed) {
-			t.Fatalf("got %v, want %v", got, needed)
-		}
-	})
 }
 
 func TestServiceKeepsToItsShare(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/internal/least"
 	"github.com/quern-fuzz/quern/prog"
 	"github.com/quern-fuzz/quern/syzlang"
 )
@@ -25,7 +26,7 @@ func (s *search) simplify(what string, edits simplifier) (changed bool) {
 	for i := range all {
 		all[i] = i
 	}
-	left := least(all, func(spared []int) bool {
+	left := least.Of(all, func(spared []int) bool {
 		c := base.clone()
 		wrong := wrongLengths(c)
 		for i, apply := range edits(&c) {

@@ -28,7 +28,7 @@ var (
 	noon       = time.Unix(1_800_000_000, 0)
 	oldKernel  = Kernel{BuildID: "aa11", Release: "6.12.1", Dir: "/kernels/old"}
 	newKernel  = Kernel{"bb22", "6.12.2", "/kernels/new", "CONFIG_KCOV=y\n"}
-	crash      = finding.New(finding.Crash, "WARNING in f'; DROP TABLE findings; --")
+	crash      = finding.New(finding.Crash, "kernel panic: f'; DROP TABLE findings; --")
 	first      = []byte("getpid()\n")
 	second     = []byte("r0 = eventfd(0x0)\nclose(r0)\n")
 	report     = finding.Report{Title: crash.Title, Text: "WARNING: at f\n", Function: "f", Frames: []string{"f+0x1/0x2"}, Key: "at f"}

@@ -1,10 +1,11 @@
-package repro
+// Package least finds by experiment which of some things matter.
+package least
 
 import "slices"
 
-// least returns a small part of items that is enough, given that all of them are. It tries to do
+// Of returns a small part of items that is enough, given that all of them are. It tries to do
 // without all, then without each half, each quarter and so on, the earliest first.
-func least[T any](items []T, enough func([]T) bool) []T {
+func Of[T any](items []T, enough func([]T) bool) []T {
 	if len(items) == 0 || enough(nil) {
 		return nil
 	}

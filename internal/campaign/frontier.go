@@ -1,0 +1,65 @@
+package campaign
+
+import (
+	"math"
+	"math/rand/v2"
+	"sync"
+
+	"github.com/quern-fuzz/quern/internal/cover"
+	"github.com/quern-fuzz/quern/internal/store"
+)
+
+// A target is a call of an input that was the first to reach some blocks.
+type target struct {
+	seed
+	call   int
+	blocks []cover.Block
+	// failed is set if the call returned an error, after which there is seldom more to find.
+	failed bool
+	picks  uint64
+}
+
+const (
+	// So many targets are drawn, and the one that has had least wins.
+	contestants = 8
+	// Of a target's blocks, a sample says how rare they are.
+	sampledBlocks = 32
+	// A pick counts as this many hits, or one whose blocks do not come again would win for ever.
+	hitsPerPick   = 4
+	failedPenalty = 4
+)
+
+// frontier has the targets of this campaign. Those whose blocks have run least are where the next
+// step of a chain, or a rare condition, is still to be found.
+type frontier struct {
+	mu      sync.Mutex
+	targets []*target
+}
+
+func (f *frontier) add(targets []*target) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.targets = append(f.targets, targets...)
+}
+
+func (f *frontier) pick(r *rand.Rand, leastHits func([]cover.Block) uint64, programs func(store.Cost) float64) (best *target) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if len(f.targets) == 0 {
+		return nil
+	}
+	lowest := math.Inf(1)
+	for range contestants {
+		t := f.targets[r.IntN(len(f.targets))]
+		from := r.IntN(max(len(t.blocks)-sampledBlocks, 0) + 1)
+		had := float64(leastHits(t.blocks[from:min(from+sampledBlocks, len(t.blocks))]) + hitsPerPick*(t.picks+1))
+		if had *= max(programs(t.cost), 0.5); t.failed {
+			had *= failedPenalty
+		}
+		if had < lowest {
+			best, lowest = t, had
+		}
+	}
+	best.picks++
+	return best
+}

@@ -1,0 +1,160 @@
+package mutate
+
+import (
+	"math/rand/v2"
+	"slices"
+
+	"github.com/quern-fuzz/quern/prog"
+	"github.com/quern-fuzz/quern/syzlang"
+)
+
+const (
+	// A wrong call may undo a state, so short runs are tried as often as long ones.
+	longestRun = 24
+	// What a run may cost, in average calls.
+	runCost = 12
+	// How many values of a call are marked in one program.
+	maxMarks = 12
+)
+
+// Extend returns a copy of p with a run of calls beside call number target: variations of it, and other
+// calls on its resources. They find those made and prepared, so each costs a fraction of a program.
+func (e *Engine) Extend(r *rand.Rand, p *prog.Prog, target int) *prog.Prog {
+	m := e.begin(r, Seed{Prog: p})
+	model, at := m.p.Calls[target], target+1
+	switch n := m.IntN(100); {
+	case n < 15:
+		at = target
+	case n < 30:
+		at = len(m.p.Calls)
+	}
+	b := m.builderAt(m.dice, m.p, at)
+	b.room = max(b.room, longestRun/2)
+	b.focusOn(model)
+	variations := pick(m.dice, []int{10, 30, 85})
+	before, spent := m.p.Calls[:at], 0.0
+	for n := longestRun >> m.IntN(3); n > 0 && b.room > 0 && spent < runCost && len(m.p.Calls)+len(b.made) < 2*MaxCalls; n-- {
+		made := len(b.made)
+		switch {
+		case !m.percent(variations) && m.CanGenerate():
+			b.call(b.taker(model))
+		case len(before) > 0 && m.percent(25):
+			b.vary(pick(m.dice, before))
+		case made > 0 && m.percent(25):
+			b.vary(b.made[made-1])
+		default:
+			b.vary(model)
+		}
+		for _, c := range b.made[made:] {
+			spent += e.costs.of(c.Desc)
+		}
+	}
+	m.p.Calls = slices.Insert(m.p.Calls, at, b.made...)
+	m.p.FixUses()
+	return m.p
+}
+
+// focusOn makes new calls prefer the resources that c takes or has made.
+func (b *builder) focusOn(c *prog.Call) {
+	var names []prog.Var
+	c.Uses(func(a *prog.Res) { names = append(names, a.Use) })
+	c.Defs(func(v prog.Var, _ *syzlang.Resource) { names = append(names, v) })
+	for _, v := range b.live {
+		if slices.Contains(names, v.name) {
+			b.focus = append(b.focus, v)
+		}
+	}
+}
+
+// taker picks a call for a resource in focus, or else one that is related to c.
+func (b *builder) taker(c *prog.Call) *syzlang.Call {
+	if len(b.focus) == 0 {
+		return b.related(b.dice, []*prog.Call{c})
+	}
+	return b.takerOf(b.dice, pick(b.dice, b.focus).kind)
+}
+
+// copyOf opens a copy of c that names no results.
+func (b *builder) copyOf(c *prog.Call) *prog.Call {
+	b.room--
+	b.open = append(b.open, openCall{})
+	c = anonymous(c)
+	c.Props = prog.Props{}
+	return c
+}
+
+func anonymous(c *prog.Call) *prog.Call {
+	c = c.Clone()
+	c.Ret = prog.NoVar
+	c.Walk(func(a prog.Arg, _ prog.Place) bool {
+		if res, ok := a.(*prog.Res); ok {
+			res.Def = prog.NoVar
+		}
+		return true
+	})
+	return c
+}
+
+// vary adds a copy of c with a few values changed, or now and then none.
+func (b *builder) vary(c *prog.Call) {
+	c = b.copyOf(c)
+	lengths := false
+	for more := b.percent(92); more; more = b.percent(50) {
+		places := changeable(c)
+		if len(places) == 0 {
+			break
+		}
+		at := weighted(b.dice, places, placeWeight)
+		_, isLen := (*at.Slot).Type().(*syzlang.Len)
+		lengths = !isLen
+		if b.change(at); lengths {
+			c.FixConditions(b.value)
+			c.FixLengths()
+		}
+	}
+	b.add(c, lengths)
+}
+
+// Mark returns p up to call number target, and then copies of that call, in each of which one value is
+// like no other. Where the kernel compares such a value, there is no doubt where it came from.
+func (e *Engine) Mark(r *rand.Rand, p *prog.Prog, target int) *prog.Prog {
+	m := e.begin(r, Seed{Prog: p})
+	m.p.Calls = m.p.Calls[:target+1]
+	model := m.p.Calls[target]
+	b := m.builderAt(m.dice, m.p, target+1)
+	order := m.Perm(len(markable(model)))
+	for _, i := range order[:min(len(order), maxMarks, prog.MaxCalls-len(m.p.Calls))] {
+		c := b.copyOf(model)
+		switch a := markable(c)[i].(type) {
+		case *prog.Int:
+			// Not negative, and within 32 bits, since the kernel often takes no more.
+			a.Val = (m.Uint64() | 0x2020) & (a.Of.Encoding().Mask() >> 1) & (1<<31 - 1)
+		case *prog.Data:
+			for at := range min(len(a.Bytes), hintedBytes) {
+				a.Bytes[at] = byte(m.Uint32())
+			}
+		}
+		b.add(c, false)
+	}
+	m.p.Calls = append(m.p.Calls, b.made...)
+	m.p.FixUses()
+	return m.p
+}
+
+func markable(c *prog.Call) (values []prog.Arg) {
+	c.Walk(func(a prog.Arg, at prog.Place) bool {
+		free := false
+		switch t := a.Type().(type) {
+		case *syzlang.Int:
+			// A narrow range often keeps a call from being slow.
+			free = !t.Ranged || t.Max-t.Min >= 1<<15
+		case *syzlang.Buffer:
+			free = t.Kind == syzlang.Blob && a.Size() > 0
+		}
+		if free && at.Dir != syzlang.Out {
+			values = append(values, a)
+		}
+		return true
+	})
+	return values
+}
