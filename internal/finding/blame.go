@@ -202,13 +202,14 @@ func blameSpinner(stacks []stack) verdict {
 	return verdict{}
 }
 
-// Many wait at these for one culprit, whose own stack is elsewhere. They go by one title.
+// Whoever waits in one of these waits for a culprit that is elsewhere. The title names the wait.
 var bottlenecks = []struct {
 	in    *names
 	title string
 }{
 	{newNames("rtnl_lock*"), "rtnl_lock"},
 	{newNames("synchronize_rcu* synchronize_srcu* synchronize_net"), "synchronize_rcu"},
+	{newNames("msleep"), "msleep"},
 }
 
 func blameSleeper(trace []frame) verdict {

@@ -38,6 +38,8 @@ type draft struct {
 	traced, whole bool
 	// lent is true once other CPUs have been asked to print their stacks.
 	lent bool
+	// guessed is true if the origin was taken from the second line, which may have been a stray one.
+	guessed bool
 	// intruder is true if the report began before another had its stack, so either may own the next.
 	intruder bool
 	// headerCut, mixed and lossy are the kinds of damage that show while it is read.
@@ -86,11 +88,11 @@ func (d *draft) text() string { return strings.TrimRight(strings.Join(d.lines, "
 func (d *draft) claims(o origin) bool {
 	// A report that was copied from a terminal may lack the prefix of its first line.
 	if !d.stamped && len(d.lines) == 1 {
-		d.origin = o
+		d.origin, d.guessed = o, true
 		return true
 	}
 	// Each CPU prints its own backtrace.
-	return d.lent && o.context == 'C'
+	return d.lent && o.context == 'C' || d.guessed && !o.stamped
 }
 
 // notice takes in what the console's driver says of its own output.

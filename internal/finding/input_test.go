@@ -89,7 +89,7 @@ func sameVerdict(a, b Report) bool {
 
 var (
 	frameLines  = regexp.MustCompile(`(?m)^(\s+|RIP: 0010:|BUG: KASAN: \S+ in |WARNING: CPU: .* at \S+ |.*, at: )([\w.]+\+0x\w+/0x\w+)$`)
-	guessed     = regexp.MustCompile(`(?m)^ +\? .*\n`)
+	unsure      = regexp.MustCompile(`(?m)^ +\? .*\n`)
 	stackMarks  = regexp.MustCompile(`(?m)^ *</?TASK>\n`)
 	withoutTime = func(log []byte) []byte { return prefixes.ReplaceAll(log, nil) }
 )
@@ -102,7 +102,7 @@ func TestRewrittenLogsKeepTheirTitles(t *testing.T) {
 		"before 5.16": func(log []byte) []byte { return stackMarks.ReplaceAll(withoutTime(log), nil) },
 		"after boot":  func(log []byte) []byte { return slices.Concat(readLog(t, "boot"), readLog(t, "injected_fault"), log) },
 		"symbolized and mailed": func(log []byte) []byte {
-			log = guessed.ReplaceAll(withoutTime(log), nil)
+			log = unsure.ReplaceAll(withoutTime(log), nil)
 			log = frameLines.ReplaceAll(log, []byte("${1}helper include/linux/a.h:7 [inline]\n$1$2 fs/b.c:12"))
 			return slices.Concat([]byte("Subject: a crash\n\nHello,\n\n"), eachLineGets("> ")(log), []byte("\nThanks\n"))
 		},
@@ -229,7 +229,7 @@ func TestAnyMixtureGivesSoundReports(t *testing.T) {
 
 func FuzzRead(f *testing.F) {
 	for _, name := range logNames(f) {
-		f.Add(guessed.ReplaceAll(withoutTime(readLog(f, name)), nil))
+		f.Add(unsure.ReplaceAll(withoutTime(readLog(f, name)), nil))
 	}
 	f.Add([]byte("> vm1: Dec 25 14:09:26 box kernel: [ 1.00][ T1] BUG: x\n4,1,2,-,caller=C1;BUG: y\n"))
 	f.Fuzz(func(t *testing.T, log []byte) { checkReports(t, log) })
