@@ -169,27 +169,12 @@ func (l *reportList) writeText(w io.Writer) {
 }
 
 func (r *listedReport) writeText(w io.Writer, brief bool) {
-	field := func(name string, values ...string) {
-		for _, value := range values {
-			if value != "" {
-				fmt.Fprintf(w, "  %-10s  %s\n", name, value)
-			}
-		}
-	}
 	fmt.Fprintln(w, r.Title)
-	field("seen", fmt.Sprintf("%s, at line %d", counted(r.Count, "time"), r.Line))
-	field("garbled", r.Garbled)
+	writeField(w, "seen", fmt.Sprintf("%s, at line %d", counted(r.Count, "time"), r.Line))
+	writeField(w, "garbled", r.Garbled)
 	text := r.Text
 	if x := r.Explanation; x != nil {
-		place := x.File
-		if x.Line > 0 {
-			place = fmt.Sprintf("%s:%d", x.File, x.Line)
-		}
-		field("file", place)
-		field("subsystem", x.Subsystem)
-		field("maintainer", x.Maintainers...)
-		field("list", x.Lists...)
-		field("note", x.Notes...)
+		writeExplanation(w, *x)
 		text = strings.TrimLeft(x.Source+"\n"+x.Report, "\n")
 	}
 	if !brief {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -129,8 +130,8 @@ func checkDebugger(t *testing.T, id, work string) {
 	}
 	session := slices.Concat([]string{"5m"}, held.Command, []string{"-nx", "-batch", "-ex", "continue", "-ex", "delete 2", "-ex", "continue", "-ex", "kill"})
 	said, _ := exec.CommandContext(t.Context(), "timeout", session...).CombinedOutput() // gdb may miss the answer to kill
-	for _, stop := range []string{"Breakpoint 2, do_mq_timedreceive", "Breakpoint 1, panic"} {
-		if !strings.Contains(string(said), stop) {
+	for _, stop := range []string{`Breakpoint 2, .*do_mq_timedreceive`, `Breakpoint 1, .*panic`} {
+		if !regexp.MustCompile(stop).Match(said) {
 			t.Errorf("gdb did not stop at %q:\n%s", stop, said)
 			_ = holder.Process.Signal(os.Interrupt) // it may have ended
 		}

@@ -53,7 +53,12 @@ const anyCall = -1
 func (h *hints) add(r *job.Result, from int) {
 	p, taken := r.Job.Prog, 0
 	for call := len(r.Calls) - 1; call >= from; call-- {
-		found := mutate.Hints(p.Calls[call], r.Calls[call].Comparisons)
+		var found []mutate.Hint
+		if made := r.Calls[call].Comparisons; call == from {
+			found = mutate.Hints(p.Calls[call], made)
+		} else {
+			found = mutate.MarkedHints(p.Calls[call], made, p.Calls[from], r.Calls[from].Comparisons)
+		}
 		h.mu.Lock()
 		if h.tried == nil || len(h.tried) > maxHintsTried {
 			h.tried = map[triedHint]uint8{}

@@ -21,7 +21,7 @@ func (c *Campaign) triageLanes() []*lane {
 	serve := func(from *backlog, share float64) *lane {
 		return &lane{name: "triage", share: share, next: func(*rand.Rand, job.Features) *job.Job { return from.jobs.Next() }}
 	}
-	return []*lane{serve(c.backlog, 0.30), serve(c.detours, 0.04)}
+	return []*lane{serve(c.backlog, 0.35), serve(c.detours, 0.04)}
 }
 
 // lanes returns those that try new inputs.

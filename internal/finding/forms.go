@@ -202,7 +202,7 @@ var (
 const (
 	corruptedList = "BUG: corrupted list in FUNC"
 	badUsercopy   = "BUG: bad usercopy in FUNC"
-	hardLockup    = "BUG: hard lockup in FUNC"
+	hardLockup    = "kernel panic: Hard LOCKUP"
 )
 
 // formsByInitial spares nearly every line any comparison beyond its first few bytes.

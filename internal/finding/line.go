@@ -160,8 +160,8 @@ func (o *origin) cutStamps(text []byte) []byte {
 
 // isTime accepts "12.345678", "+0.000012", "Fri Dec 25 14:09:26 2026" and the like.
 func isTime(text []byte) bool {
-	for i := 1; i+2 < len(text); i++ {
-		if (text[i] == '.' || text[i] == ':') && isDigit(text[i-1]) && isDigit(text[i+1]) && isDigit(text[i+2]) {
+	for i := 1; i+1 < len(text); i++ {
+		if (text[i] == '.' || text[i] == ':') && isDigit(text[i-1]) && isDigit(text[i+1]) {
 			return true
 		}
 	}

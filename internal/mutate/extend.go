@@ -13,8 +13,6 @@ const (
 	longestRun = 24
 	// What a run may cost, in average calls.
 	runCost = 12
-	// How many values of a call are marked in one program.
-	maxMarks = 12
 )
 
 // Extend returns a copy of p with a run of calls beside call number target: variations of it, and other
@@ -113,48 +111,4 @@ func (b *builder) vary(c *prog.Call) {
 		}
 	}
 	b.add(c, lengths)
-}
-
-// Mark returns p up to call number target, and then copies of that call, in each of which one value is
-// like no other. Where the kernel compares such a value, there is no doubt where it came from.
-func (e *Engine) Mark(r *rand.Rand, p *prog.Prog, target int) *prog.Prog {
-	m := e.begin(r, Seed{Prog: p})
-	m.p.Calls = m.p.Calls[:target+1]
-	model := m.p.Calls[target]
-	b := m.builderAt(m.dice, m.p, target+1)
-	order := m.Perm(len(markable(model)))
-	for _, i := range order[:min(len(order), maxMarks, prog.MaxCalls-len(m.p.Calls))] {
-		c := b.copyOf(model)
-		switch a := markable(c)[i].(type) {
-		case *prog.Int:
-			// Not negative, and within 32 bits, since the kernel often takes no more.
-			a.Val = (m.Uint64() | 0x2020) & (a.Of.Encoding().Mask() >> 1) & (1<<31 - 1)
-		case *prog.Data:
-			for at := range min(len(a.Bytes), hintedBytes) {
-				a.Bytes[at] = byte(m.Uint32())
-			}
-		}
-		b.add(c, false)
-	}
-	m.p.Calls = append(m.p.Calls, b.made...)
-	m.p.FixUses()
-	return m.p
-}
-
-func markable(c *prog.Call) (values []prog.Arg) {
-	c.Walk(func(a prog.Arg, at prog.Place) bool {
-		free := false
-		switch t := a.Type().(type) {
-		case *syzlang.Int:
-			// A narrow range often keeps a call from being slow.
-			free = !t.Ranged || t.Max-t.Min >= 1<<15
-		case *syzlang.Buffer:
-			free = t.Kind == syzlang.Blob && a.Size() > 0
-		}
-		if free && at.Dir != syzlang.Out {
-			values = append(values, a)
-		}
-		return true
-	})
-	return values
 }

@@ -19,7 +19,7 @@ type Hint struct {
 	Want uint64
 	// Rivals is how many places hold the same value, and so may have been the one compared.
 	Rivals int
-	// Sure is set if the value is in one place, and too odd to have been compared by chance.
+	// Sure is set if the value can hardly have matched by chance.
 	Sure bool
 
 	spot spot
@@ -27,9 +27,9 @@ type Hint struct {
 
 // A spot is some bytes of a value: the low ones of an integer, or those at an offset of a buffer.
 type spot struct {
-	value, offset int // the value counts in the order of Walk
-	width         uint8
-	swapped       bool
+	value, offset     int // the value counts in the order of Walk
+	width             uint8
+	swapped, inBuffer bool
 }
 
 const (
@@ -64,9 +64,12 @@ type operand struct {
 
 // Hints matches the comparisons that a call caused with its values. The surest guesses come first.
 func Hints(c *prog.Call, comparisons []job.Comparison) []Hint {
-	spots := spotsOf(c)
+	return match(spotsOf(c), comparisons, map[job.Comparison]bool{})
+}
+
+// match skips the comparisons that have been seen.
+func match(spots map[operand][]spot, comparisons []job.Comparison, seen map[job.Comparison]bool) []Hint {
 	var hints []Hint
-	seen := map[job.Comparison]bool{}
 	guess := func(made job.Comparison, have, want uint64) {
 		// The kernel may have widened the value first. The widest match is the likeliest.
 		for _, width := range widths {
@@ -123,7 +126,7 @@ func spotsOf(c *prog.Call) map[operand][]spot {
 				for at := 0; at+int(width) <= len(head) && a.Of.Kind == syzlang.Blob; at += min(int(width), 4) {
 					var word [8]byte
 					copy(word[:], head[at:])
-					add(binary.LittleEndian.Uint64(word[:]), spot{value: index, offset: at, width: width})
+					add(binary.LittleEndian.Uint64(word[:]), spot{value: index, offset: at, width: width, inBuffer: true})
 				}
 			}
 		}

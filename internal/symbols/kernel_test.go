@@ -123,7 +123,7 @@ func TestKernelEntries(t *testing.T) {
 	// It is static, and has one caller.
 	const name = "new_sync_write"
 	entries := table.Entries(name)
-	if len(table.Lookup(name)) != 0 || len(entries) != 1 {
+	if len(table.Lookup(name)) != 0 || len(entries) == 0 {
 		t.Fatalf("%s is entered at %x", name, entries)
 	}
 	if frames := table.Frames(entries[0]); frames[len(frames)-1].Function != "vfs_write" {

@@ -87,10 +87,9 @@ func (d *debugInfo) inlinedEntries(u *unit, function string) []uint64 {
 		if entry.Tag != dwarf.TagInlinedSubroutine || names.of(entry) != function {
 			continue
 		}
-		if pc, ok := entry.Val(dwarf.AttrEntrypc).(uint64); ok && d.isCode(pc) {
-			entries = append(entries, pc)
-		} else if ranges := d.ranges(entry); len(ranges) > 0 {
-			entries = append(entries, ranges[0][0])
+		// The stated entry will not do: the compiler may have given each path its own copy of the first block.
+		for _, r := range d.ranges(entry) {
+			entries = append(entries, r[0])
 		}
 	}
 	return entries

@@ -80,8 +80,8 @@ func (t *Table) Frames(pc uint64) []Frame {
 }
 
 // Entries returns the addresses at which a function is entered, in order: those of its symbols, the
-// compiler's clones included, and of the copies that were inlined in the same units. For a function
-// with no symbol it searches every unit for inlined copies, which takes seconds.
+// compiler's clones included, and of each piece of the copies that were inlined in the same units. For a
+// function with no symbol it searches every unit for inlined copies, which takes seconds.
 func (t *Table) Entries(function string) []uint64 {
 	function = baseName(function)
 	var entries []uint64
