@@ -14,15 +14,15 @@ import (
 var ErrDoesNotCompile = errors.New("it does not compile")
 
 // Standalone compiles a C program, and returns an initramfs in which the Launcher runs it. The
-// program is never run here. dir is as for Initramfs.
+// program is never run here. Without a source, the kernel only boots. dir is as for Initramfs.
 func Standalone(ctx context.Context, dir string, source []byte) ([]byte, error) {
 	image, err := Launcher.Initramfs(ctx, dir)
 	if err != nil {
 		return nil, err
 	}
 	launcher, err := os.ReadFile(image)
-	if err != nil {
-		return nil, err
+	if err != nil || len(source) == 0 {
+		return launcher, err
 	}
 	scratch, err := os.MkdirTemp("", "quern-repro")
 	if err != nil {

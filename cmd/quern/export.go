@@ -63,7 +63,7 @@ func (e *evidence) dossier(ctx context.Context, out *output, db *store.Store) (d
 	seen := e.seen
 	d = explain.Dossier{
 		Finding: e.Finding.Finding, Garbled: seen.Report.Garbled, Release: seen.Kernel.Release, BuildID: seen.Kernel.BuildID,
-		Config: []byte(seen.Kernel.Config), Log: seen.Log, Running: seen.Program,
+		Cmdline: seen.Machine.Cmdline, Config: []byte(seen.Kernel.Config), Log: seen.Log, Running: seen.Program,
 		Program: e.repro.Program, C: e.repro.C, Rate: e.repro.Rate(), Extra: map[string][]byte{},
 	}
 	if d.Explanation, err = e.explain(db); err != nil {
@@ -83,9 +83,7 @@ func (e *evidence) dossier(ctx context.Context, out *output, db *store.Store) (d
 	} else if d.Extra[exportedImage], err = os.ReadFile(k.Image); err != nil {
 		return d, err
 	}
-	if e.repro.HasC {
-		d.Extra[exportedInitramfs], err = vm.Initramfs(ctx, e.repro.C)
-	}
+	d.Extra[exportedInitramfs], err = vm.Initramfs(ctx, e.repro.C)
 	return d, err
 }
 

@@ -106,7 +106,9 @@ func (r *reproCommand) run(ctx context.Context, sub *subject) error {
 	switch done := result.Reproduction.State == store.Done; {
 	case r.cancel && !done:
 		err = db.SetState(result.ID, store.Cancelled)
-	case !done || r.again:
+	case done && !r.again:
+		r.out.note("It has been reproduced; --again starts afresh, and 'quern verify' tests another kernel")
+	default:
 		err = r.reproduce(ctx, sub, db, suppressions, result)
 	}
 	if err != nil {
@@ -155,7 +157,8 @@ func (r *reproCommand) reproduce(ctx context.Context, sub *subject, db *store.St
 	}
 	var progress reproProgress
 	reproducer := &repro.Reproducer{
-		Lab: repro.VMs{Pool: pool}, Store: db, Target: sub.target, Release: kernel.Release, Boots: int(r.boots), Now: time.Now, Apart: file,
+		Lab: repro.VMs{Pool: pool}, Store: db, Target: sub.target, Release: kernel.Release, Machine: machine,
+		Boots: int(r.boots), Now: time.Now, Apart: file,
 		Changed: func(id string, p store.Progress) {
 			if progress.update(id, p) && p.State == store.Running {
 				r.out.note("Reproducer: " + describeReproduction(p))
@@ -175,7 +178,8 @@ func (r *reproCommand) reproduce(ctx context.Context, sub *subject, db *store.St
 		}
 	}
 	if err == nil && result.ID != "" {
-		err = reproducer.Demand(limited, result.ID, r.again)
+		// What was measured on one kernel does not go on on another.
+		err = reproducer.Demand(limited, result.ID, r.again || sub.stored != nil && sub.stored.seen.Kernel.BuildID != kernel.BuildID)
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
 		return ctx.Err()

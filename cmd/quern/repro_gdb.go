@@ -35,6 +35,12 @@ func (r *reproCommand) debug(ctx context.Context, sub *subject) error {
 			return err
 		}
 	}
+	var entries []uint64
+	if function := sub.Function(); function != "" {
+		if entries, err = breakpoints(cfg.Kernel, function); err != nil {
+			return err
+		}
+	}
 	var printErr error
 	err = pool.Hold(ctx, source, r.out, func(socket string) {
 		held := heldVM{Socket: socket, Command: []string{"gdb", cfg.Kernel.Vmlinux}}
@@ -42,8 +48,8 @@ func (r *reproCommand) debug(ctx context.Context, sub *subject) error {
 			held.Command = append(held.Command, "-d", cfg.Kernel.Source)
 		}
 		held.Command = append(held.Command, "-ex", "target remote "+socket, "-ex", "hbreak panic")
-		if function := sub.Function(); function != "" {
-			held.Command = append(held.Command, "-ex", "hbreak "+function)
+		if len(entries) > 0 {
+			held.Command = append(held.Command, "-ex", fmt.Sprintf("hbreak *%#x", entries[0]))
 		}
 		printErr = r.out.print(held)
 	})
@@ -55,5 +61,5 @@ func (r *reproCommand) debug(ctx context.Context, sub *subject) error {
 
 func (h heldVM) writeText(w io.Writer) {
 	fmt.Fprintf(w, "The VM is stopped just before the reproducer. In another terminal, run this, and then 'continue':\n\n  %s\n\n"+
-		"Its console follows. A panic leaves the VM as it is; Ctrl-C ends it.\n", shellescape.QuoteCommand(h.Command))
+		"It stops at the function that crashed, and at the panic. Its console follows. Ctrl-C ends it.\n", shellescape.QuoteCommand(h.Command))
 }

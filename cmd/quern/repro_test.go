@@ -82,9 +82,11 @@ func TestFromCampaignToFix(t *testing.T) {
 		args    []string
 	}{
 		{exitCheckFailed, stillCrashes, []string{f.ID, "--kernel", dir}},
-		{exitCheckFailed, stillCrashes, []string{program, "--kernel", dir, "--cmdline", yardstick.Cmdline(bug)}},
+		{exitCheckFailed, stillCrashes, []string{program, "--kernel", dir}},
+		{exitCheckFailed, stillCrashes, []string{c, "--kernel", dir}},
 		{exitDone, fixed, []string{f.ID}},
-		{exitDone, fixed, []string{program, "--kernel", dir}},
+		{exitDone, fixed, []string{program, "--kernel", dir, "--cmdline", ""}},
+		{exitDone, fixed, []string{program, "--function", "sys_mq_open"}},
 		{exitSkip, notReached, []string{unreached}},
 		{exitSkip, notReached, []string{program, "--function", "eventfd_write"}},
 		{exitSkip, untestable, []string{c, "--cmdline", "rdinit=/missing"}},

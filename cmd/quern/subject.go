@@ -2,18 +2,21 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/quern-fuzz/quern/guest"
-	"github.com/quern-fuzz/quern/internal/csource"
 	"github.com/quern-fuzz/quern/internal/finding"
+	"github.com/quern-fuzz/quern/internal/kernel"
 	"github.com/quern-fuzz/quern/internal/repro"
 	"github.com/quern-fuzz/quern/internal/store"
+	"github.com/quern-fuzz/quern/internal/symbols"
 	"github.com/quern-fuzz/quern/internal/userinput"
 	"github.com/quern-fuzz/quern/syzlang"
 )
@@ -49,14 +52,19 @@ func (s *settings) readSubject(cmd *cobra.Command, arg string) (*subject, error)
 	if err != nil {
 		return nil, err
 	}
-	if filepath.Ext(arg) == ".c" || cSource.Match(text[:min(len(text), 1<<20)]) {
-		sub.C, sub.Title = text, csource.TitleOf(text)
-		return sub, nil
+	if filepath.Ext(arg) != ".c" {
+		if sub.Script, err = repro.ParseScript(target, arg, text); err == nil {
+			s.likeSighting(cmd, sub.Machine)
+			return sub, nil
+		}
 	}
-	if sub.Script, err = repro.ParseScript(target, arg, text); err == nil {
-		return sub, nil
-	}
+	// A mail has both a report and C.
 	report, isLog := finding.First(text)
+	if err == nil || !isLog && cSource.Match(text[:min(len(text), 1<<20)]) {
+		sub.Subject = repro.OfC(text)
+		s.likeSighting(cmd, sub.Machine)
+		return sub, nil
+	}
 	if !isLog {
 		return nil, userinput.Bad(err)
 	}
@@ -78,13 +86,49 @@ func (s *settings) readFinding(cmd *cobra.Command, sub *subject, prefix string) 
 	}
 	s.likeSighting(cmd, sub.stored.seen.Machine)
 	r := sub.stored.repro
-	sub.Script = repro.Script{Title: sub.stored.Title}
+	sub.Script = repro.Script{Heading: repro.Heading{Title: sub.stored.Title}}
 	if r.HasC {
 		sub.C = r.C
 	} else if r.Calls > 0 {
 		sub.Script, err = repro.ParseScript(sub.target, "the stored reproducer", r.Program)
 	}
 	return userinput.Bad(err)
+}
+
+// orHistory gives a finding that has no reproducer the programs since its boot.
+func (sub *subject) orHistory(out *output) error {
+	if sub.stored == nil || sub.stored.Reproduced {
+		return nil
+	}
+	text, err := sub.stored.history()
+	if err != nil {
+		return err
+	}
+	if sub.Script, err = repro.ParseScript(sub.target, "the stored history", text); err != nil {
+		return userinput.Bad(err)
+	}
+	sub.Title = sub.stored.Title
+	out.note(fmt.Sprintf("Finding %s has no reproducer, so its history of %s is replayed; that may not crash even with the bug",
+		sub.stored.ID, counted(len(sub.Entries), "program")))
+	return nil
+}
+
+// breakpoints returns where the function that a title names is entered.
+func breakpoints(k *kernel.Kernel, function string) ([]uint64, error) {
+	table, err := symbols.Open(k.Vmlinux)
+	if err != nil {
+		return nil, err
+	}
+	names := finding.Spelled(function)
+	// Looking for inlined copies alone is slow.
+	if kept := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return len(table.Lookup(name)) == 0 }); len(kept) > 0 {
+		names = kept
+	}
+	var all []uint64
+	for _, name := range names {
+		all = append(all, table.Entries(name)...)
+	}
+	return all, nil
 }
 
 // needReproducer fails for a finding that has nothing to run.

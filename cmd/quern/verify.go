@@ -13,7 +13,6 @@ import (
 	"github.com/quern-fuzz/quern/internal/finding"
 	"github.com/quern-fuzz/quern/internal/kernel"
 	"github.com/quern-fuzz/quern/internal/repro"
-	"github.com/quern-fuzz/quern/internal/symbols"
 	"github.com/quern-fuzz/quern/internal/vm"
 )
 
@@ -64,14 +63,14 @@ The answers have the statuses that 'git bisect run' takes:
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		sub, err := s.readSubject(cmd, args[0])
 		if err == nil {
-			err = sub.needReproducer()
+			err = sub.orHistory(out)
 		}
 		if err != nil {
 			return err
 		}
 		v := &verdict{Expected: sub.Title, Function: cmp.Or(*function, sub.Function())}
 		err = v.judge(cmd.Context(), out, s, sub, cmp.Or(int(*runs), sub.runs()))
-		if errors.Is(err, vm.ErrPanics) || errors.As(err, new(kernel.BuildError)) {
+		if errors.As(err, new(vm.BootError)) || errors.As(err, new(kernel.BuildError)) {
 			v.Verdict, v.Reason, err = untestable, err.Error(), nil
 		}
 		if err != nil {
@@ -100,11 +99,9 @@ func (v *verdict) judge(ctx context.Context, out *output, s *settings, sub *subj
 		return err
 	}
 	if v.Function != "" {
-		table, err := symbols.Open(cfg.Kernel.Vmlinux)
-		if err != nil {
+		if cfg.Breakpoints, err = breakpoints(cfg.Kernel, v.Function); err != nil {
 			return err
 		}
-		cfg.Breakpoints = table.Entries(v.Function)
 	}
 	pool, err := vm.NewPool(ctx, cfg)
 	if err != nil {

@@ -4,8 +4,11 @@
 #include <linux/magic.h>
 #include <linux/random.h>
 #include <net/if.h>
+#include <sched.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
@@ -71,6 +74,19 @@ static void set_up(void)
 	close(fd);
 }
 
+// Returns zero for a parameter that is not there.
+static unsigned parameter(const char *name)
+{
+	const char *at = strstr(cmdline, name);
+	return at ? atoi(at + strlen(name)) : 0;
+}
+
+static void kill_all(int number)
+{
+	(void)number;
+	kill(-1, SIGKILL);
+}
+
 int main(void)
 {
 	if (!in_our_vm()) {
@@ -81,9 +97,13 @@ int main(void)
 	// Lines go through the kernel's log, so that they are never torn by the kernel's own.
 	put("/dev/kmsg", "<2>quern-guest: the reproducer is ready\n");
 	// The host may want to set breakpoints first.
-	if (strstr(cmdline, "quern.hold=1"))
+	if (parameter("quern.hold="))
 		getchar();
 
+	// Above any thread of the program, which does not inherit that.
+	sched_setscheduler(0, SCHED_FIFO | SCHED_RESET_ON_FORK, &(struct sched_param){.sched_priority = 99});
+	signal(SIGALRM, kill_all);
+	alarm(parameter("quern.timeout="));
 	pid_t child = fork();
 	if (child == 0) {
 		// No key will ever come, and a read must not wait for one.
@@ -92,16 +112,19 @@ int main(void)
 			execl("/repro", "repro", NULL);
 		_exit(127);
 	}
-	for (int status;;) {
-		pid_t ended = waitpid(-1, &status, __WALL);
-		if (ended == child) {
-			char line[80];
-			sprintf(line, "<2>quern-guest: the reproducer ended with status %d\n",
-				WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
+	// A process that will not die keeps us here, for the kernel's hang detectors and the host to see.
+	int status;
+	for (pid_t ended; (ended = waitpid(-1, &status, __WALL)) > 0;) {
+		char line[80];
+		sprintf(line, "<2>quern-guest: the reproducer ended with status %d\n",
+			WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
+		if (ended == child)
 			put("/dev/kmsg", line);
-		}
-		// An exit of init would be a kernel panic.
-		if (ended < 0)
-			pause();
 	}
+	alarm(0);
+	sleep(parameter("quern.linger="));
+	put("/dev/kmsg", "<2>quern-guest: the kernel has survived\n");
+	// An exit of init would be a kernel panic.
+	for (;;)
+		pause();
 }

@@ -37,7 +37,8 @@ type BugsOptions struct {
 type BugsResult struct {
 	// Ratio is the median share of the bugs that a campaign found.
 	Ratio float64 `json:"ratio"`
-	// GoodRatio is the share of the finds that got a good reproducer, and ReproSeconds the median time to make one.
+	// GoodRatio is the share of the finds that got a good reproducer, and ReproSeconds the median time to make
+	// one, in which a find with no C counts as a whole campaign.
 	GoodRatio    float64      `json:"good_reproducer_ratio"`
 	ReproSeconds float64      `json:"repro_seconds"`
 	Bugs         []BugSummary `json:"bugs"`
@@ -113,7 +114,8 @@ func (h *hunter) Found(f campaign.Found) {
 	defer h.mu.Unlock()
 	stats := h.stats()
 	i := slices.IndexFunc(h.Bugs, func(b yardstick.Bug) bool { return b.Title == f.Report.Title })
-	if i >= 0 && h.run.Finds[h.Bugs[i].Name] == nil {
+	// A reproduction that goes on after the campaign may come upon another bug.
+	if i >= 0 && !stats.Over && h.run.Finds[h.Bugs[i].Name] == nil {
 		h.run.Finds[h.Bugs[i].Name], h.ids[f.ID] = &Find{Seconds: stats.Seconds, Programs: stats.Programs}, h.Bugs[i]
 	}
 	if f.First {
@@ -183,6 +185,9 @@ func summarize(bugs []yardstick.Bug, runs []BugsRun) *BugsResult {
 			} else {
 				summary.Found++
 				reproSeconds = append(reproSeconds, find.Reproduction.Seconds)
+				if !find.Reproduction.HasC {
+					reproSeconds[len(reproSeconds)-1] = run.Seconds
+				}
 			}
 			if find.Good {
 				summary.Good++

@@ -58,7 +58,7 @@ func (c *repeater) count(r *job.Result) error {
 	}
 	pcs := 0
 	for i := range r.Calls {
-		c.recorder.Record(r.Calls[i].Trace, func(cover.Signal) bool { return false })
+		c.recorder.Record(r.Calls[i].Trace, func(cover.Signal, cover.Block) bool { return false })
 		pcs += len(r.Calls[i].Trace)
 	}
 	now := time.Now()

@@ -17,19 +17,30 @@ type candidate struct {
 	call   int
 	// blocked is set if later calls ran while that call slept, and so may have had a part.
 	blocked bool
+	failed  bool
 	signal  cover.Set[cover.Signal]
+	// leadsTo has the new block behind each signal, or is nil if they lead to none.
+	leadsTo map[cover.Signal]cover.Block
 	// stored is set instead for a stored input that has not run on this kernel.
 	stored []byte
+}
+
+// worth is the candidate's place in the backlog.
+func (c *candidate) worth() int {
+	if c.failed {
+		return len(c.signal)
+	}
+	return len(c.signal) * failedPenalty
 }
 
 // Each candidate holds a whole program. One that is dropped costs little: its signal will show again.
 const maxBacklog = 2048
 
-// backlog holds the candidates that wait for triage. Stored inputs go first, then the most signal.
+// backlog holds the candidates that wait for triage. Stored inputs go first, then the worthiest.
 type backlog struct {
 	mu     sync.Mutex
 	stored []*candidate
-	found  []*candidate // by rising signal
+	found  []*candidate // by rising worth
 	// filled has a token while there may be a candidate.
 	filled chan struct{}
 	// jobs are those that its triage waits for.
@@ -47,7 +58,7 @@ func (b *backlog) push(c *candidate) (dropped *candidate) {
 		b.stored = append(b.stored, c)
 		return nil
 	}
-	at, _ := slices.BinarySearchFunc(b.found, c, func(a, b *candidate) int { return len(a.signal) - len(b.signal) })
+	at, _ := slices.BinarySearchFunc(b.found, c, func(a, b *candidate) int { return a.worth() - b.worth() })
 	if b.found = slices.Insert(b.found, at, c); len(b.found) > maxBacklog {
 		dropped = b.found[0]
 		b.found = slices.Delete(b.found, 0, 1)

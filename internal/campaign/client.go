@@ -20,8 +20,9 @@ type client struct {
 	features job.Features
 	recorder cover.Recorder
 	flushed  time.Time
-	wentDown time.Time
-	tickets  map[*job.Job]ticket
+	// A VM that hangs stops asking for jobs long before it goes down.
+	lastAsked, wentDown time.Time
+	tickets             map[*job.Job]ticket
 	// invalid counts the jobs in a row that could not be run.
 	invalid int
 }
@@ -42,11 +43,11 @@ func (c *client) Up(features job.Features) {
 
 func (c *client) Down(o *job.Outage) {
 	c.wentDown = c.Now()
-	c.down(c.vm, o)
+	c.down(c.vm, o, c.wentDown.Sub(c.lastAsked))
 }
 
 func (c *client) Next() *job.Job {
-	if c.vm < int(c.borrowed.Load()) {
+	if c.lastAsked = c.Now(); c.vm < int(c.borrowed.Load()) {
 		return nil
 	}
 	j, t := c.scheduler.next(c.rand, c.features)
@@ -97,29 +98,39 @@ func ranWell(r *job.Result) bool { return r.Ending == job.Clean || r.Ending == j
 
 // record counts the result's hits, and if it is judged, makes a candidate of each call with new signal.
 func (c *client) record(r *job.Result, judged bool) {
-	var fresh []cover.Signal
-	see := func(s cover.Signal) bool {
+	var opening, detour []cover.Signal
+	var leadsTo map[cover.Signal]cover.Block
+	see := func(s cover.Signal, to cover.Block) bool {
 		state := c.signals.see(s, judged)
-		if state == unseen && judged {
-			fresh = append(fresh, s)
+		switch {
+		case state != unseen || !judged:
+		case c.corpus.reaches(to):
+			detour = append(detour, s)
+		case leadsTo == nil:
+			opening, leadsTo = append(opening, s), map[cover.Signal]cover.Block{s: to}
+		default:
+			opening, leadsTo[s] = append(opening, s), to
 		}
 		return state != settled
 	}
 	for i := range r.Calls {
-		call := &r.Calls[i]
-		if c.recorder.Record(call.Trace, see); len(fresh) == 0 {
-			continue
-		}
-		to := c.detours
-		if c.corpus.lacksAny(call.Trace) {
-			to = c.backlog
-		}
-		dropped := to.push(&candidate{
-			prog: r.Job.Prog, origin: r.Job.Origin, call: i, blocked: call.Status.Has(job.Blocked), signal: cover.NewSet(fresh),
-		})
-		if fresh = nil; dropped != nil {
-			c.signals.release(dropped.signal, false)
-		}
+		c.recorder.Record(r.Calls[i].Trace, see)
+		c.propose(c.backlog, r, i, opening, leadsTo)
+		c.propose(c.detours, r, i, detour, nil)
+		opening, detour, leadsTo = nil, nil, nil
+	}
+}
+
+func (c *client) propose(to *backlog, r *job.Result, call int, signal []cover.Signal, leadsTo map[cover.Signal]cover.Block) {
+	if len(signal) == 0 {
+		return
+	}
+	dropped := to.push(&candidate{
+		prog: r.Job.Prog, origin: r.Job.Origin, call: call, signal: cover.NewSet(signal), leadsTo: leadsTo,
+		blocked: r.Calls[call].Status.Has(job.Blocked), failed: r.Calls[call].Errno != 0,
+	})
+	if dropped != nil {
+		c.signals.release(dropped.signal, false)
 	}
 }
 

@@ -46,10 +46,10 @@ func (c *corpus) has(hash string) bool {
 	return ok
 }
 
-func (c *corpus) lacksAny(trace []cover.Block) bool {
+func (c *corpus) reaches(b cover.Block) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return slices.ContainsFunc(trace, func(b cover.Block) bool { return !c.blocks.Contains(uint32(b)) })
+	return c.blocks.Contains(uint32(b))
 }
 
 // add returns a target for each call that has new blocks.

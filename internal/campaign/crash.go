@@ -2,23 +2,48 @@ package campaign
 
 import (
 	"fmt"
+	"slices"
+	"time"
 
+	"github.com/quern-fuzz/quern/internal/finding"
 	"github.com/quern-fuzz/quern/internal/job"
 	"github.com/quern-fuzz/quern/internal/store"
+	"github.com/quern-fuzz/quern/prog"
 )
 
 // down deals with the end of one of the campaign's own VMs.
-func (c *Campaign) down(vm int, o *job.Outage) {
+func (c *Campaign) down(vm int, o *job.Outage, stalled time.Duration) {
 	seen, crashed := store.NewSighting(o, c.Kernel, c.Machine, c.Now())
 	c.stats.reboot(crashed)
 	if crashed {
-		c.known.learn(seen.Report.Title, o, seen.Seen)
+		calls, culprit := c.suspects(seen.Report.Title, o)
+		c.known.learn(seen.Report.Title, calls, culprit, stalled, seen.Seen)
 		if err := c.file(seen); err != nil {
 			c.fail(err)
 		}
 	} else if o.Cause != job.Planned {
 		c.Listener.Note(fmt.Sprintf("VM %d is replaced: %s", vm, o.Detail))
 	}
+}
+
+// suspects returns the calls that led to a crash, and the one in which it came, or else -1. Deferred
+// work crashes under a bystander, so a reproducer that lacks the call is believed instead.
+func (c *Campaign) suspects(title string, o *job.Outage) (calls []*prog.Call, culprit int) {
+	if o.Running == nil {
+		return nil, -1
+	}
+	calls, culprit = o.Running.Prog.Calls, o.Culprit()
+	// There is none for a crash that is new or suppressed.
+	stored, _ := c.Store.Reproduction(finding.New(finding.Crash, title).ID)
+	entries, _ := job.SplitHistory("", stored.Program)
+	if len(entries) == 0 {
+		return calls, culprit
+	}
+	last, err := entries[len(entries)-1].Parse(c.Target)
+	if err != nil || culprit >= 0 && slices.ContainsFunc(last.Prog.Calls, func(c *prog.Call) bool { return c.Desc.Base == calls[culprit].Desc.Base }) {
+		return calls, culprit
+	}
+	return last.Prog.Calls, -1
 }
 
 // File stores a crash of the same kernel that happened outside the campaign's own VMs.

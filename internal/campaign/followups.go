@@ -11,8 +11,9 @@ import (
 
 // The budgets of one new input.
 const (
-	smashMutants = 12
-	maxFaultNth  = 24
+	smashMutants = 6
+	// So many jobs, with so many faults in each.
+	faultJobs, faultsPerJob = 4, 6
 )
 
 // followUps is the work that each new input earns. The newest goes first: it is nearest the frontier.
@@ -78,9 +79,10 @@ func (f *followUps) fault(_ *rand.Rand, has job.Features) *job.Job {
 	if !ok || !has.Faults {
 		return nil
 	}
-	return &job.Job{Prog: mutate.WithFault(work.prog, work.call, work.done+1), Done: func(r *job.Result) {
-		if ranWell(r) && r.Calls[work.call].Status.Has(job.Faulted) {
-			f.again(&f.faults, work, maxFaultNth)
+	p := mutate.WithFaults(work.prog, work.call, work.done*faultsPerJob+1, faultsPerJob)
+	return &job.Job{Prog: p, Done: func(r *job.Result) {
+		if ranWell(r) && r.Calls[len(r.Calls)-1].Status.Has(job.Faulted) {
+			f.again(&f.faults, work, faultJobs)
 		}
 	}}
 }

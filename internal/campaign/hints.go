@@ -17,27 +17,29 @@ const (
 	// Operands that are addresses never repeat, so the record of tries is started afresh at this size.
 	maxHintsTried = 1 << 18
 	// Hints wait in ranks by how much is to be said against them. Those beyond the last are dropped.
-	hintRanks   = 8
-	maxPerRank  = 2048
-	maxPerInput = 96
+	hintRanks  = 8
+	maxPerRank = 1024
+	// One program follows several hints, each in a copy of the call, since its resources cost the most.
+	hintsPerJob  = 16
+	jobsPerInput = 4
 	// The first ranks go before the comparisons of the next input.
-	urgentRanks = 2
+	urgentRanks = 1
+	unsureRank  = 2
 )
 
 // hints holds the guesses from comparisons. There are many times more than can be run, so the
 // comparisons that nobody has answered go first.
 type hints struct {
 	mu    sync.Mutex
-	ranks [hintRanks][]hinted
+	ranks [hintRanks][]*prog.Prog
 	// tried counts by kind of call, and under anyCall for all together.
 	tried map[triedHint]uint8
 }
 
-type hinted struct {
-	prog *prog.Prog
-	// The hint is for call, which is the input's call number model or a marked copy of it.
-	model, call int
-	hint        mutate.Hint
+type ranked struct {
+	rank int
+	call *prog.Call
+	hint mutate.Hint
 }
 
 type triedHint struct {
@@ -49,49 +51,61 @@ type triedHint struct {
 
 const anyCall = -1
 
-// add ranks the hints of each call of a job that collected comparisons.
-func (h *hints) add(r *job.Result, from int) {
-	p, taken := r.Job.Prog, 0
-	for call := len(r.Calls) - 1; call >= from; call-- {
+// add makes programs of the hints of a job that mutate.Mark made for call number model.
+func (h *hints) add(r *job.Result, model int) {
+	p, usual := r.Job.Prog, r.Calls[model].Comparisons
+	var all []ranked
+	for i := model; i < len(p.Calls); i++ {
 		var found []mutate.Hint
-		if made := r.Calls[call].Comparisons; call == from {
-			found = mutate.Hints(p.Calls[call], made)
+		if i == model {
+			found = mutate.Hints(p.Calls[i], usual)
 		} else {
-			found = mutate.MarkedHints(p.Calls[call], made, p.Calls[from], r.Calls[from].Comparisons)
-		}
-		h.mu.Lock()
-		if h.tried == nil || len(h.tried) > maxHintsTried {
-			h.tried = map[triedHint]uint8{}
+			found = mutate.MarkedHints(p.Calls[i], r.Calls[i].Comparisons, p.Calls[model], usual)
 		}
 		for _, hint := range found {
-			own := triedHint{p.Calls[call].Desc.ID, hint.At, hint.Want, hint.Sure}
-			all := own
-			all.call = anyCall
-			rank := int(h.tried[all])
-			if !hint.Sure {
-				rank += urgentRanks + min(hint.Rivals/2, 2)
-			}
-			if rank >= hintRanks || h.tried[own] >= hintTries || taken >= maxPerInput && !hint.Sure || len(h.ranks[rank]) == maxPerRank {
-				continue
-			}
-			taken++
-			h.tried[own]++
-			h.tried[all]++
-			h.ranks[rank] = append(h.ranks[rank], hinted{p, from, call, hint})
+			all = append(all, ranked{call: p.Calls[i], hint: hint})
 		}
-		h.mu.Unlock()
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for batch := range slices.Chunk(h.choose(all), hintsPerJob) {
+		if queue := &h.ranks[batch[0].rank]; len(*queue) < maxPerRank {
+			hinted := p.Only(slices.Repeat(prog.Mask{true}, model))
+			for _, one := range batch[:min(len(batch), prog.MaxCalls-model)] {
+				hinted.Calls = append(hinted.Calls, one.hint.Apply(one.call))
+			}
+			*queue = append(*queue, hinted)
+		}
 	}
 }
 
-// next returns a job for a hint of the first ranks, or nil.
+// choose returns the best of some hints, the best first, and counts them as tried.
+func (h *hints) choose(all []ranked) (chosen []ranked) {
+	if h.tried == nil || len(h.tried) > maxHintsTried {
+		h.tried = map[triedHint]uint8{}
+	}
+	key := func(call int, hint mutate.Hint) triedHint { return triedHint{call, hint.At, hint.Want, hint.Sure} }
+	for i, one := range all {
+		if all[i].rank = int(h.tried[key(anyCall, one.hint)]); !one.hint.Sure {
+			all[i].rank += unsureRank + min(one.hint.Rivals/2, 2)
+		}
+	}
+	slices.SortStableFunc(all, func(a, b ranked) int { return a.rank - b.rank })
+	for _, one := range all {
+		if own := key(one.call.Desc.ID, one.hint); one.rank < hintRanks && h.tried[own] < hintTries && len(chosen) < hintsPerJob*jobsPerInput {
+			h.tried[own]++
+			h.tried[key(anyCall, one.hint)]++
+			chosen = append(chosen, one)
+		}
+	}
+	return chosen
+}
+
+// next returns a job of the first ranks, or nil.
 func (h *hints) next(ranks int) *job.Job {
 	for rank := range ranks {
-		if work, ok := popFrom(&h.mu, &h.ranks[rank]); ok {
-			// Of the marked copies, only the one with the hint stays, in place of the call that it copies.
-			kept := append(slices.Repeat(prog.Mask{true}, work.model), make(prog.Mask, work.call+1-work.model)...)
-			kept[work.call] = true
-			p := work.prog.Only(kept)
-			return &job.Job{Prog: work.hint.Apply(p, len(p.Calls)-1)}
+		if p, ok := popFrom(&h.mu, &h.ranks[rank]); ok {
+			return &job.Job{Prog: p}
 		}
 	}
 	return nil

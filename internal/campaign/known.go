@@ -18,7 +18,7 @@ const (
 	restFactor = 20
 	// Besides the wait for a VM: printing the report, and warming the next VM up.
 	crashCost = 2 * time.Second
-	maxRest   = 10 * time.Minute
+	maxRest   = 15 * time.Minute
 	// Whoever draws until something fits takes what comes after this many draws.
 	maxDraws = 16
 )
@@ -105,20 +105,19 @@ func (p *pattern) matches(before []*prog.Call, culprit *prog.Call) bool {
 	return len(agreeing) == len(p.values) && (!p.faulted || culprit.Props.FailNth > 0)
 }
 
-func (k *known) learn(title string, o *job.Outage, now time.Time) {
-	if o.Running == nil {
-		return
-	}
-	key, calls := patternKey{title: title}, o.Running.Prog.Calls
-	seen := patternOf(calls, nil)
-	if i := o.Culprit(); i >= 0 {
-		key.call, seen = calls[i].Desc, patternOf(calls[:i], calls[i])
+// learn takes the calls that gave a crash, and how long the VM had hung by the time that it was given up.
+func (k *known) learn(title string, calls []*prog.Call, culprit int, stalled time.Duration, now time.Time) {
+	key, seen := patternKey{title: title}, patternOf(calls, nil)
+	if culprit >= 0 {
+		key.call, seen = calls[culprit].Desc, patternOf(calls[:culprit], calls[culprit])
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.patterns == nil {
 		k.patterns = map[patternKey]*pattern{}
 	}
+	// A crash that has not come back does not lengthen the others' rests.
+	maps.DeleteFunc(k.patterns, func(_ patternKey, p *pattern) bool { return now.Sub(p.until) > maxRest })
 	p := k.patterns[key]
 	if p != nil {
 		p.widen(seen)
@@ -132,7 +131,7 @@ func (k *known) learn(title string, o *job.Outage, now time.Time) {
 		return
 	}
 	k.patterns[key] = p
-	p.until = now.Add(min(restFactor*(k.outage+crashCost)*time.Duration(len(k.patterns)), maxRest))
+	p.until = now.Add(min(restFactor*(stalled+k.outage+crashCost)*time.Duration(len(k.patterns)), maxRest))
 }
 
 func (k *known) cameBack(after time.Duration) {

@@ -21,7 +21,7 @@ func (c *Campaign) triageLanes() []*lane {
 	serve := func(from *backlog, share float64) *lane {
 		return &lane{name: "triage", share: share, next: func(*rand.Rand, job.Features) *job.Job { return from.jobs.Next() }}
 	}
-	return []*lane{serve(c.backlog, 0.35), serve(c.detours, 0.04)}
+	return []*lane{serve(c.backlog, 0.35), serve(c.detours, 0.02)}
 }
 
 // lanes returns those that try new inputs.
@@ -62,12 +62,12 @@ func (c *Campaign) lanes(engine *mutate.Engine) []*lane {
 		return &job.Job{Prog: engine.Extend(r, t.prog, t.call), Done: timed}
 	}
 	lanes := []*lane{
-		{name: "mutate", share: 0.10, next: func(r *rand.Rand, _ job.Features) *job.Job { return mutant(r, donor(r)) }},
-		{name: "generate", share: 0.12, next: generate},
-		{name: string(Frontier), share: 0.22, next: extend},
-		{name: string(Smash), share: 0.10, next: smash},
-		{name: string(Hints), share: 0.08, next: func(r *rand.Rand, has job.Features) *job.Job { return c.hint(engine, r, has) }},
-		{name: string(Faults), share: 0.03, next: c.followUps.fault},
+		{name: "mutate", share: 0.06, next: func(r *rand.Rand, _ job.Features) *job.Job { return mutant(r, donor(r)) }},
+		{name: "generate", share: 0.10, next: generate},
+		{name: string(Frontier), share: 0.24, next: extend},
+		{name: string(Smash), share: 0.08, next: smash},
+		{name: string(Hints), share: 0.09, next: func(r *rand.Rand, has job.Features) *job.Job { return c.hint(engine, r, has) }},
+		{name: string(Faults), share: 0.05, next: c.followUps.fault},
 		{name: string(Collide), share: 0.01, next: collide},
 	}
 	for _, l := range lanes {

@@ -41,6 +41,7 @@ type Stats struct {
 	Candidates int `json:"candidates"`
 	// FirstProgram is when the first program finished; zero until then.
 	FirstProgram time.Time `json:"-"`
+	Over         bool      `json:"-"`
 }
 
 // Yield is what one origin's programs took and gave.
@@ -78,7 +79,7 @@ func (s *stats) snapshot(now time.Time) (copied Stats) {
 	s.locked(func() {
 		copied = s.Stats
 		copied.Origins, copied.Endings, copied.Findings = maps.Clone(s.Origins), maps.Clone(s.Endings), slices.Clone(s.Findings)
-		if !s.ended.IsZero() {
+		if copied.Over = !s.ended.IsZero(); copied.Over {
 			now = s.ended
 		}
 		if !s.began.IsZero() {

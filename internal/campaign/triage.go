@@ -3,6 +3,7 @@ package campaign
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/quern-fuzz/quern/internal/cover"
 	"github.com/quern-fuzz/quern/internal/job"
@@ -22,6 +23,7 @@ func (c *Campaign) triageAll(ctx context.Context, from *backlog) error {
 		if next.stored != nil {
 			err = c.recheck(ctx, next)
 		} else {
+			c.dropOvertaken(next)
 			err = c.triage(ctx, &from.jobs, next)
 			c.signals.release(next.signal, err == nil || errors.Is(err, errFlaky))
 		}
@@ -29,6 +31,19 @@ func (c *Campaign) triageAll(ctx context.Context, from *backlog) error {
 			return err
 		}
 	}
+}
+
+// dropOvertaken takes from a candidate the signal whose block another input has reached meanwhile.
+func (c *Campaign) dropOvertaken(next *candidate) {
+	var overtaken cover.Set[cover.Signal]
+	next.signal = slices.DeleteFunc(next.signal, func(s cover.Signal) bool {
+		if to, ok := next.leadsTo[s]; !ok || !c.corpus.reaches(to) {
+			return false
+		}
+		overtaken = append(overtaken, s)
+		return true
+	})
+	c.signals.release(overtaken, false)
 }
 
 var errFlaky = errors.New("the signal did not repeat")
@@ -56,10 +71,7 @@ func (c *Campaign) triage(ctx context.Context, exec job.Executor, next *candidat
 	if !ranWell(fresh) || len(cover.Found(wanted, fresh.Calls[best.call].Trace)) == 0 {
 		return errFlaky
 	}
-	kept, opened, err := c.keep(p.Text(), next.origin, best.result, fresh)
-	if kept && len(opened) == 0 {
-		c.followUps.add(p, best.call, false, &c.Config)
-	}
+	opened, err := c.keep(p.Text(), next.origin, best.result, fresh)
 	for _, call := range opened {
 		c.followUps.add(p, call, true, &c.Config)
 	}
@@ -78,14 +90,13 @@ func (c *Campaign) recheck(ctx context.Context, next *candidate) error {
 			return errFlaky
 		}
 	}
-	_, _, err := c.keep(next.stored, next.origin, results[0], results[1])
+	_, err := c.keep(next.stored, next.origin, results[0], results[1])
 	c.followUps.add(next.prog, len(next.prog.Calls)-1, false, &c.Config)
 	return err
 }
 
-// keep claims what two runs of a program have in common. It reports whether the program is a new input,
-// and which of its calls have opened new blocks.
-func (c *Campaign) keep(text []byte, origin string, used, fresh *job.Result) (isNew bool, opened []int, err error) {
+// keep claims what two runs of a program have in common. It returns the calls that have opened new blocks.
+func (c *Campaign) keep(text []byte, origin string, used, fresh *job.Result) (opened []int, err error) {
 	claim := store.Claim{Text: text, Origin: origin, Cost: costOf(used)}
 	var signal []cover.Signal
 	for i := range used.Calls {
@@ -95,12 +106,12 @@ func (c *Campaign) keep(text []byte, origin string, used, fresh *job.Result) (is
 	}
 	claim.Signal = cover.NewSet(signal)
 	if len(claim.Signal) == 0 && !c.corpus.has(prog.Hash(text)) {
-		return false, nil, nil
+		return nil, nil
 	}
 	c.signals.claim(claim.Signal)
 	hash, err := c.Store.AddClaim(claim, c.Now())
 	if err != nil {
-		return false, nil, err
+		return nil, err
 	}
 	isNew, targets := c.corpus.add(hash, used.Job.Prog, claim)
 	newBlocks := 0
@@ -113,5 +124,5 @@ func (c *Campaign) keep(text []byte, origin string, used, fresh *job.Result) (is
 		c.stats.kept(origin)
 		c.Listener.Kept(hash, newBlocks)
 	}
-	return isNew, opened, nil
+	return opened, nil
 }

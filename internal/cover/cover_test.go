@@ -41,7 +41,7 @@ func TestRecorderAgreesWithMaps(t *testing.T) {
 		for _, trace := range rapid.SliceOf(traces).Draw(t, "traces") {
 			want := slices.DeleteFunc(Signals(trace), func(s Signal) bool { return settled[s] })
 			var got []Signal
-			r.Record(trace, func(s Signal) bool {
+			r.Record(trace, func(s Signal, _ Block) bool {
 				got, settled[s] = append(got, s), rapid.Bool().Draw(t, "settle")
 				return !settled[s]
 			})
@@ -69,7 +69,7 @@ func TestRecorderIsBoundedAndLosesNoHits(t *testing.T) {
 		for to := range Block(blocks) {
 			trace[2*to], trace[2*to+1] = from, to
 		}
-		r.Record(trace, func(Signal) bool { return false })
+		r.Record(trace, func(Signal, Block) bool { return false })
 	}
 	if r.spilled == nil || len(r.slots) > maxSlots {
 		t.Errorf("the table has %d slots, and spilled %d blocks", len(r.slots), len(r.spilled))

@@ -27,9 +27,9 @@ const (
 // Hits counts how often each block has run.
 type Hits map[Block]uint64
 
-// Record counts a call's trace. It calls unsettled once for each signal of the trace, except those
-// for which unsettled has returned false before.
-func (r *Recorder) Record(trace []Block, unsettled func(Signal) bool) {
+// Record counts a call's trace. It calls unsettled once for each signal of the trace, with the block
+// that it leads to, except those for which unsettled has returned false before.
+func (r *Recorder) Record(trace []Block, unsettled func(Signal, Block) bool) {
 	r.trace = r.trace%(settled-1) + 1
 	var from Block
 	for _, to := range trace {
@@ -43,7 +43,7 @@ func (r *Recorder) Record(trace []Block, unsettled func(Signal) bool) {
 			continue
 		}
 		s.reported = r.trace
-		if !unsettled(signalOf(s.edge)) {
+		if !unsettled(signalOf(s.edge), to) {
 			s.reported = settled
 		}
 	}

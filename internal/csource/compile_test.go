@@ -25,7 +25,7 @@ func varied(r *rand.Rand, p *prog.Prog) Step {
 	case 0:
 		p = mutate.Collide(r, p)
 	case 1:
-		p = mutate.WithFault(p, r.IntN(len(p.Calls)), 1+r.IntN(9))
+		p = mutate.WithFaults(p, r.IntN(len(p.Calls)), 1+r.IntN(9), 2)
 	}
 	step := Step{Prog: p}
 	for range p.Calls {

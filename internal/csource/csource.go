@@ -27,8 +27,9 @@ type Step struct {
 // Reproducer is all that goes into one C file.
 type Reproducer struct {
 	Title string
-	// Kernel is the release, for the heading.
-	Kernel string
+	// For the heading: the kernel's release, what was added to its command line, and the VM's CPUs.
+	Kernel, Cmdline string
+	CPUs            int
 	// Steps run one after another, each in a process of its own.
 	Steps []Step
 	// Repeat runs the steps without end. It implies Directory and IPC where the calls suggest them.

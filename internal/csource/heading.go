@@ -7,14 +7,11 @@ import (
 	"strings"
 )
 
-var (
-	titleLine = regexp.MustCompile(`(?m)^ \* Title: (.*?)\r?$`)
-	escape    = regexp.MustCompile(`\\x[0-9a-f]{2}`)
-)
+var escape = regexp.MustCompile(`\\x[0-9a-f]{2}`)
 
-// TitleOf returns the title in a reproducer's heading, or nothing if there is none.
-func TitleOf(source []byte) string {
-	m := titleLine.FindSubmatch(source)
+// Field returns what a reproducer's heading gives for a name such as "Title", or nothing.
+func Field(source []byte, name string) string {
+	m := regexp.MustCompile(`(?m)^ \* ` + regexp.QuoteMeta(name) + `: (.*?)\r?$`).FindSubmatch(source)
 	if m == nil {
 		return ""
 	}
@@ -42,6 +39,12 @@ func heading(r Reproducer) string {
 	lines := []string{"Title: " + inComment(r.Title)}
 	if r.Kernel != "" {
 		lines = append(lines, "Kernel: "+inComment(r.Kernel))
+	}
+	if cmdline := strings.TrimSpace(r.Cmdline); cmdline != "" {
+		lines = append(lines, "Cmdline: "+inComment(cmdline))
+	}
+	if r.CPUs > 1 {
+		lines = append(lines, "CPUs: "+strconv.Itoa(r.CPUs))
 	}
 	lines = append(lines, "",
 		"This is meant to crash the kernel. Run it only in a virtual machine, as root:", "",

@@ -66,16 +66,16 @@ func TestTitleSurvivesTheComment(t *testing.T) {
 		"two\n * Title: lines\r\n#error", "\x00\xff\u202e", "/ * ", "",
 	} {
 		r := Reproducer{Title: title, Kernel: title, Steps: []Step{{Prog: parse(t, "getpid()")}}}
-		if got := TitleOf(write(t, r)); got != title {
+		if got := Field(write(t, r), "Title"); got != title {
 			t.Errorf("got %q, want %q", got, title)
 		}
 		headings += heading(r)
 	}
 	compile(t, [][]byte{[]byte(headings)}, "-fsyntax-only", "-trigraphs")
-	if got := TitleOf([]byte("/*\r\n * Title: mailed\r\n */")); got != "mailed" {
+	if got := Field([]byte("/*\r\n * Title: mailed\r\n */"), "Title"); got != "mailed" {
 		t.Errorf("with CRLF: got %q", got)
 	}
-	if got := TitleOf([]byte("int main;")); got != "" {
+	if got := Field([]byte("int main;"), "Title"); got != "" {
 		t.Errorf("without a heading: got %q", got)
 	}
 }

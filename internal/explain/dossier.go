@@ -19,6 +19,7 @@ type Dossier struct {
 	Explanation
 	Garbled          string // what is wrong with the report
 	Release, BuildID string
+	Cmdline          string // what was added to the kernel's command line
 	Config           []byte
 	Log              []byte            // the console, raw
 	Program          []byte            // the reproducer

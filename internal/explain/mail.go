@@ -76,7 +76,7 @@ func (d Dossier) body(others []file) string {
 	}
 	for _, fact := range [][2]string{
 		{"Kernel", d.Release}, {"Build id", d.BuildID}, {"Compiler", compiler}, {"Machine", "x86-64, in QEMU"},
-		{"Subsystem", d.Subsystem}, {"Reproduces", d.Rate},
+		{"Cmdline", strings.TrimSpace(d.Cmdline)}, {"Subsystem", d.Subsystem}, {"Reproduces", d.Rate},
 	} {
 		if fact[1] != "" {
 			fmt.Fprintf(&b, "%-11s %s\n", fact[0]+":", headerText(fact[1]))

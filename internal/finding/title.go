@@ -53,6 +53,15 @@ func spell(function string) string {
 	return function[len(syscallWrapper.FindString(function)):]
 }
 
+// Spelled returns the functions that a title may mean by a name.
+func Spelled(name string) []string {
+	names := []string{name}
+	for _, prefix := range []string{"__x64_", "__se_sys_", "__do_sys_", "ksys_", "sys_", "_sys_", "__sys_", "___sys_", "____sys_"} {
+		names = append(names, prefix+name)
+	}
+	return names
+}
+
 func findGroup(re *regexp.Regexp, lines []string) string {
 	for _, text := range lines {
 		if m := re.FindStringSubmatch(text); m != nil {

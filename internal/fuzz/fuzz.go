@@ -116,7 +116,7 @@ func (r *Run) reproduce(ctx context.Context) {
 	}
 	c := r.cfg.Campaign
 	reproducer := &repro.Reproducer{
-		Lab: repro.VMs{Pool: r.Pool}, Store: r.cfg.Store, Target: c.Target, Release: c.Kernel.Release,
+		Lab: repro.VMs{Pool: r.Pool}, Store: r.cfg.Store, Target: c.Target, Release: c.Kernel.Release, Machine: c.Machine,
 		Boots: repro.DefaultBoots, Now: c.Now, Apart: r.Campaign.File, Changed: r.cfg.Listener.Reproducing,
 	}
 	budget := repro.Budget{VMs: r.Pool.Count(), Share: r.cfg.ReproShare, Duration: c.Duration, Borrow: r.Campaign.Borrow}

@@ -143,14 +143,14 @@ func isHinted(t syzlang.ScalarType) bool {
 	return false
 }
 
-// Apply returns a copy of p with the hint, which was made for its call number i, followed.
-func (h Hint) Apply(p *prog.Prog, i int) *prog.Prog {
-	p = p.Clone()
+// Apply returns a copy of the call that the hint was made for, with the hint followed. It names no results.
+func (h Hint) Apply(c *prog.Call) *prog.Call {
+	c = anonymous(c)
 	want, index := h.Want, -1
 	if h.spot.swapped {
 		want = swap(want, h.spot.width)
 	}
-	p.Calls[i].Walk(func(a prog.Arg, _ prog.Place) bool {
+	c.Walk(func(a prog.Arg, _ prog.Place) bool {
 		if index++; index != h.spot.value {
 			return true
 		}
@@ -163,7 +163,7 @@ func (h Hint) Apply(p *prog.Prog, i int) *prog.Prog {
 		return true
 	})
 	// The value may decide a condition.
-	c, reshaped := p.Calls[i], false
+	reshaped := false
 	c.FixConditions(func(t syzlang.Type, dir syzlang.Dir) prog.Arg {
 		reshaped = true
 		return prog.Default(t, dir)
@@ -172,7 +172,6 @@ func (h Hint) Apply(p *prog.Prog, i int) *prog.Prog {
 		c.FixLengths()
 		c.FixConditions(prog.Default)
 		c.Pack()
-		p.FixUses()
 	}
-	return p
+	return c
 }

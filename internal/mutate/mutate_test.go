@@ -98,7 +98,7 @@ func TestLongDescentStaysSound(t *testing.T) {
 		sound(t, Collide(r, p))
 		sound(t, e.Mark(r, p, r.IntN(len(p.Calls))))
 		sound(t, e.Extend(r, p, r.IntN(len(p.Calls))))
-		sound(t, WithFault(Collide(r, p), r.IntN(len(p.Calls)), 3))
+		sound(t, WithFaults(Collide(r, p), r.IntN(len(p.Calls)), 3, 4))
 	})
 }
 
@@ -233,6 +233,11 @@ func TestCollideKeepsResults(t *testing.T) {
 	}
 }
 
+// followed returns p up to call number i, with a hint for that followed.
+func followed(p *prog.Prog, i int, h Hint) *prog.Prog {
+	return &prog.Prog{Target: p.Target, Calls: append(slices.Clone(p.Calls[:i]), h.Apply(p.Calls[i]))}
+}
+
 func TestHints(t *testing.T) {
 	e := engineFor(t, everyType)
 	const scalars = "ioctl$scalars(&(0x7f0000000000)={0xfe, 0x1234, 0x42, 0x3, 0x7, 0x9})"
@@ -255,7 +260,7 @@ func TestHints(t *testing.T) {
 		p := parse(t, e, c.call)
 		var got, want []string
 		for _, h := range Hints(p.Calls[0], []job.Comparison{c.made, c.made}) {
-			got = append(got, strings.TrimSpace(string(h.Apply(p, 0).Text())))
+			got = append(got, strings.TrimSpace(string(followed(p, 0, h).Text())))
 		}
 		if c.old != "" {
 			want = []string{strings.Replace(c.call, c.old, c.new, 1)}
@@ -275,7 +280,7 @@ func TestHintedProgramsAreSound(t *testing.T) {
 			made = append(made, job.Comparison{Size: pick(dice{r}, widths[:]), A: dice{r}.integer(8), B: v})
 		}
 		for _, h := range Hints(p.Calls[i], made) {
-			sound(t, h.Apply(p, i))
+			sound(t, followed(p, i, h))
 		}
 	})
 }

@@ -8,10 +8,17 @@ import (
 	"github.com/quern-fuzz/quern/syzlang"
 )
 
-// WithFault returns a copy of p in which the nth allocation or user copy of call i fails.
-func WithFault(p *prog.Prog, i, nth int) *prog.Prog {
-	p = p.Clone()
-	p.Calls[i].Props = prog.Props{FailNth: nth}
+// WithFaults returns p up to call number i, with count copies in that call's place. In the first, the
+// allocation or user copy number from fails, and in each other the next. A call that fails has mostly
+// changed nothing, so they can share their resources.
+func WithFaults(p *prog.Prog, i, from, count int) *prog.Prog {
+	model := p.Calls[i]
+	p = p.Only(slices.Repeat(prog.Mask{true}, i))
+	for nth := from; nth < from+count && len(p.Calls) < prog.MaxCalls; nth++ {
+		c := anonymous(model)
+		c.Props = prog.Props{FailNth: nth}
+		p.Calls = append(p.Calls, c)
+	}
 	return p
 }
 

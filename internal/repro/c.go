@@ -2,7 +2,6 @@ package repro
 
 import (
 	"slices"
-	"time"
 
 	"github.com/quern-fuzz/quern/internal/csource"
 	"github.com/quern-fuzz/quern/internal/job"
@@ -10,18 +9,13 @@ import (
 	"github.com/quern-fuzz/quern/internal/vm"
 )
 
-// standalone says how long to wait for a C program to give the crash with a title.
 func standalone(source []byte, title string) vm.Standalone {
-	s := vm.Standalone{Source: source, Linger: lingerFor(title)}
-	if s.Hangs = s.Linger == hangLinger; s.Hangs {
-		s.Timeout = hangLinger + 10*time.Second
-	}
-	return s
+	return vm.Standalone{Source: source, Linger: lingerFor(title)}
 }
 
 // InC returns a case for the C writer, with all the set-up that the executor has.
 func (c Case) InC(release string) csource.Reproducer {
-	r := csource.Reproducer{Title: c.Title, Kernel: release, Repeat: c.Repeat, Setup: csource.FullSetup}
+	r := csource.Reproducer{Title: c.Title, Kernel: release, Cmdline: c.Machine.Cmdline, CPUs: c.Machine.CPUs, Repeat: c.Repeat, Setup: csource.FullSetup}
 	for _, j := range c.Jobs {
 		r.Steps = append(r.Steps, csource.Step{Prog: j.Prog, Credentials: j.Credentials})
 	}

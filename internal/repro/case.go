@@ -12,8 +12,11 @@ import (
 	"iter"
 	"regexp"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/internal/store"
 	"github.com/quern-fuzz/quern/prog"
 	"github.com/quern-fuzz/quern/syzlang"
 )
@@ -23,21 +26,39 @@ const rounds = 100
 
 // Case is a reproducer in programs. Neither it nor its jobs change; each step makes another.
 type Case struct {
-	Title string
+	Heading
 	// Jobs are nearly always one. There are more if one leaves behind what a later one needs.
 	Jobs []*job.Job
 	// Repeat is for races and counters.
 	Repeat bool
 }
 
-var (
-	titleLine  = regexp.MustCompile(`(?m)^[ \t>]*# Title: (.*\S)`)
-	repeatLine = regexp.MustCompile(`(?m)^[ \t>]*# Repeat\b`)
-)
+// Heading is what a reproducer's first comment says of its crash. Any of it may be missing.
+type Heading struct {
+	Title string
+	// Machine has no memory size.
+	Machine store.Machine
+}
+
+func readHeading(field func(name string) string) Heading {
+	cpus, _ := strconv.ParseUint(field("CPUs"), 10, 8) // as good as missing, or refused with the VM
+	return Heading{field("Title"), store.Machine{Cmdline: field("Cmdline"), CPUs: int(cpus)}}
+}
+
+var repeatLine = regexp.MustCompile(`(?m)^[ \t>]*# Repeat\b`)
+
+// A heading is not looked for further into a history.
+const maxHeading = 16 << 10
 
 // Text returns the case as a program with comments, or as a history if it has several or any options.
 func (c Case) Text() []byte {
 	text := fmt.Appendf(nil, "# Title: %s\n", c.Title)
+	if cmdline := strings.Join(strings.Fields(c.Machine.Cmdline), " "); cmdline != "" {
+		text = fmt.Appendf(text, "# Cmdline: %s\n", cmdline)
+	}
+	if c.Machine.CPUs > 1 {
+		text = fmt.Appendf(text, "# CPUs: %d\n", c.Machine.CPUs)
+	}
 	if c.Repeat {
 		text = append(text, "# Repeat until it crashes.\n"...)
 	}
@@ -58,18 +79,20 @@ func isPlain(j *job.Job) bool {
 
 // Script is the text of a case, a plain program or a history, cut into its jobs.
 type Script struct {
-	// Title is empty if the text has none.
-	Title   string
+	Heading
 	Repeat  bool
 	Entries []job.Entry
 }
 
 // ParseScript checks every program of a text. The name is for errors.
 func ParseScript(t *syzlang.Target, name string, text []byte) (Script, error) {
-	s := Script{Repeat: repeatLine.Match(text)}
-	if m := titleLine.FindSubmatch(text); m != nil {
-		s.Title = string(m[1])
-	}
+	head := text[:min(len(text), maxHeading)]
+	s := Script{Repeat: repeatLine.Match(head), Heading: readHeading(func(name string) string {
+		if m := regexp.MustCompile(`(?m)^[ \t>]*# ` + name + `: (.*\S)`).FindSubmatch(head); m != nil {
+			return string(m[1])
+		}
+		return ""
+	})}
 	var err error
 	if s.Entries, err = job.SplitHistory(name, text); err != nil {
 		return s, err
@@ -101,7 +124,7 @@ func jobsOf(t *syzlang.Target, entries []job.Entry) iter.Seq[*job.Job] {
 
 // Case parses the programs.
 func (s Script) Case(t *syzlang.Target) Case {
-	return Case{s.Title, slices.Collect(jobsOf(t, s.Entries)), s.Repeat}
+	return Case{s.Heading, slices.Collect(jobsOf(t, s.Entries)), s.Repeat}
 }
 
 func (s Script) feed(t *syzlang.Target) iter.Seq[*job.Job] {

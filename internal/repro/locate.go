@@ -49,7 +49,7 @@ func (s *search) locate(histories [][]job.Entry) bool {
 			}
 		}
 	}
-	history := histories[0]
+	history := histories[s.stored.Tries%len(histories)]
 	earlier, last := history[:len(history)-1], history[len(history)-1:]
 	replays := func(some []job.Entry) bool {
 		return s.run(Trial{Jobs: jobsOf(s.Target, slices.Concat(some, last))}) != nil

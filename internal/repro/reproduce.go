@@ -33,6 +33,8 @@ type Reproducer struct {
 	Target *syzlang.Target
 	// Release is the kernel's, for the heading of the C.
 	Release string
+	// Machine is the Lab's, for the headings.
+	Machine store.Machine
 	Boots   int
 	Now     func() time.Time
 	// Apart files a crash that is not the one looked for.
@@ -105,6 +107,8 @@ func (s *search) work() error {
 		return nil
 	case s.ctx.Err() != nil:
 		s.stored.State, s.stored.Detail = store.Waiting, ""
+	case err != nil && !userinput.IsBad(err):
+		s.stored.State, s.stored.Detail, s.err = store.Waiting, "", err
 	case err != nil:
 		s.stored.State, s.stored.Detail, s.err = store.Failed, err.Error(), err
 		s.stored.Tries++

@@ -210,8 +210,29 @@ func TestFunctionOfATitle(t *testing.T) {
 		"KASAN: slab-use-after-free Read in pipe_write": "pipe_write", "KCSAN: data-race in f / g": "f",
 		"kernel panic: Out of memory": "", "WARNING in an unknown function": "", "": "",
 	} {
-		if got := (Script{Title: title}).Function(); got != want {
+		if got := (Heading{Title: title}).Function(); got != want {
 			t.Errorf("%q: got %q", title, got)
+		}
+	}
+}
+
+func TestHeadingsCarryTheMachine(t *testing.T) {
+	k := newSimulated(t)
+	k.Machine = store.Machine{CPUs: 2, Cmdline: `a=1 b="*/"`}
+	r := k.reproduce(k.sight(noisy))
+	want := Heading{"WARNING in box_deep", k.Machine}
+	if script := must(ParseScript(k.Target, "r", r.Program)); script.Heading != want || OfC(r.C).Heading != want {
+		t.Errorf("got %+v and %+v", script.Heading, OfC(r.C).Heading)
+	}
+}
+
+func TestOnlyHangsAreWaitedFor(t *testing.T) {
+	for title, hangs := range map[string]bool{
+		"INFO: task hung in f": true, "silent hang: spinning in f": true, "kernel panic: Hard LOCKUP": true, "BUG: soft lockup in f": true,
+		"INFO: rcu detected stall in f": true, "WARNING in fd_install": false, "WARNING in lockup_detector": false,
+	} {
+		if (lingerFor(title) == hangLinger) != hangs {
+			t.Errorf("%q waits %v", title, lingerFor(title))
 		}
 	}
 }

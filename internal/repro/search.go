@@ -23,7 +23,7 @@ const (
 	hangLinger = 35 * time.Second
 )
 
-var hangTitle = regexp.MustCompile(`task hung|stall|lockup|stopped running|does not exit|unregister_netdevice`)
+var hangTitle = regexp.MustCompile(`^(INFO: task hung|INFO: rcu detected stall|silent hang|unregister_netdevice)|(?i: lockup\b)|stopped running|does not exit`)
 
 func lingerFor(title string) time.Duration {
 	if hangTitle.MatchString(title) {
@@ -186,7 +186,7 @@ func (s *search) tryOnce(c Case) bool {
 	for call, status := range o.Progress {
 		note(o.Running, call, status)
 	}
-	c.Title = s.title
+	c.Title, c.Machine = s.title, s.Machine
 	s.best, s.blocked, s.culprit = c, blocked, -1
 	if o.Running != nil && o.Running.Prog == c.Jobs[len(c.Jobs)-1].Prog {
 		s.culprit = o.Culprit()

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"regexp"
 
+	"github.com/quern-fuzz/quern/internal/csource"
 	"github.com/quern-fuzz/quern/internal/finding"
 	"github.com/quern-fuzz/quern/internal/job"
 	"github.com/quern-fuzz/quern/syzlang"
@@ -17,14 +18,19 @@ type Subject struct {
 	C []byte
 }
 
+// OfC returns a C reproducer as a subject.
+func OfC(source []byte) Subject {
+	return Subject{Script{Heading: readHeading(func(name string) string { return csource.Field(source, name) })}, source}
+}
+
 // ErrCannotRun is wrapped by the error for a program that the executor does not take.
 var ErrCannotRun = errors.New("the program cannot be run")
 
 var blamedFunction = regexp.MustCompile(` in ([A-Za-z_]\w*)( / \w+)?$`)
 
 // Function returns the function that the title blames, or "" if it names none.
-func (s Script) Function() string {
-	if m := blamedFunction.FindStringSubmatch(s.Title); m != nil {
+func (h Heading) Function() string {
+	if m := blamedFunction.FindStringSubmatch(h.Title); m != nil {
 		return m[1]
 	}
 	return ""

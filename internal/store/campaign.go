@@ -79,6 +79,9 @@ func (c *Campaign) AddSighting(seen Sighting) (f finding.Finding, isNew bool, er
 	return c.store.AddSighting(seen)
 }
 
+// Reproduction is Store.Reproduction.
+func (c *Campaign) Reproduction(id string) (Reproduction, error) { return c.store.Reproduction(id) }
+
 // Counts are what a campaign counts beside its corpus, over all its runs on a kernel.
 type Counts struct {
 	Hits cover.Hits

@@ -3,7 +3,6 @@ package vm
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -11,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/quern-fuzz/quern/internal/job"
 	"github.com/quern-fuzz/quern/internal/userinput"
 )
 
@@ -23,8 +23,10 @@ var (
 	fatalLine   = regexp.MustCompile(`quern-guest: fatal: (.*)`)
 )
 
-// ErrPanics is wrapped by the error for a kernel that does not survive its boot.
-var ErrPanics = errors.New("the kernel panics while it boots")
+// BootError is the error for a boot that the kernel, rather than QEMU, has failed.
+type BootError struct{ error }
+
+func (e BootError) Unwrap() error { return e.error }
 
 // booted is a VM whose executor is ready.
 type booted struct {
@@ -89,10 +91,13 @@ func (p *Pool) bootUntil(ctx context.Context, con *console, accel Accel, initram
 			err = ctx.Err()
 		case <-q.exited:
 			err = p.bootError(con.text(), panicked.Load(), "QEMU ended ("+q.status.String()+")")
+			if q.explainExit().Cause == job.Reset {
+				err = BootError{err}
+			}
 		case <-check.C:
 			// An early panic halts the machine instead of resetting it.
 			if time.Since(start) > bootTimeout || panicked.Load() && con.isDone(start, time.Second) {
-				err = p.bootError(con.text(), panicked.Load(), fmt.Sprintf("nothing happened in %v", bootTimeout))
+				err = BootError{p.bootError(con.text(), panicked.Load(), fmt.Sprintf("nothing happened in %v", bootTimeout))}
 			}
 		}
 	}
@@ -112,7 +117,7 @@ func (p *Pool) bootError(log []byte, panicked bool, otherwise string) error {
 		return userinput.Errorf("%s: the executor cannot run on this kernel: %s", p.cfg.Kernel.Dir, Printable(string(m[1])))
 	}
 	if panicked {
-		return userinput.Errorf("%s: %w:\n%s", p.cfg.Kernel.Dir, ErrPanics, excerpt)
+		return userinput.Errorf("%s: the kernel panics while it boots:\n%s", p.cfg.Kernel.Dir, excerpt)
 	}
 	if excerpt == "" {
 		return fmt.Errorf("the VM did not boot: %s, and it printed nothing", otherwise)

@@ -121,7 +121,7 @@ func (l *ledger) Next() *job.Job {
 func (l *ledger) Deliver(r *job.Result) {
 	l.results = append(l.results, r.Job)
 	for _, c := range r.Calls {
-		l.recorder.Record(c.Trace, func(cover.Signal) bool { return true })
+		l.recorder.Record(c.Trace, func(cover.Signal, cover.Block) bool { return true })
 	}
 }
 

@@ -149,11 +149,11 @@ func TestOutages(t *testing.T) {
 	// Interrupts are off, so the kernel's own detectors cannot see this.
 	ran, jobs = jobs, []*job.Job{provoke(t, "HARDLOCKUP"), newJob(t, "getpid()")}
 	wantLost(t, jobs, m.runAll(t, jobs...), 0)
-	m.wantOutage(t, job.Silent, "the kernel stopped running programs", append(ran, jobs[0])...)
+	m.wantOutage(t, job.Silent, "silent hang: spinning in lkdtm_HARDLOCKUP", append(ran, jobs[0])...)
 
 	ran, jobs = jobs[1:], []*job.Job{provoke(t, "HUNG_TASK"), newJob(t, "getpid()")}
 	wantLost(t, jobs, m.runAll(t, jobs...), 0)
-	o = m.wantOutage(t, job.Unkillable, "a killed process does not exit", append(ran, jobs[0])...)
+	o = m.wantOutage(t, job.Unkillable, "silent hang: blocked in lkdtm_HUNG_TASK", append(ran, jobs[0])...)
 	if !bytes.Contains(o.Log, []byte("lkdtm_HUNG_TASK+")) {
 		t.Errorf("the log does not show where the task hangs:\n%s", o.Log)
 	}

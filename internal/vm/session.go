@@ -99,11 +99,13 @@ func (s *session) step(ctx context.Context) *job.Outage {
 	case s.vm.inFlight() > 0 && time.Since(s.progress) > s.cfg.Silence+s.vm.slot(s.vm.acked).Timeout:
 		return s.explainSilence(ctx)
 	}
-	if s.vm.inFlight() == 0 {
-		s.progress = time.Now()
-	}
+	idle, start := s.vm.inFlight() == 0, time.Now()
 	if !s.fill() && s.vm.inFlight() == 0 {
 		return &job.Outage{Cause: job.Planned}
+	}
+	// The time that the client took is no silence of the VM's.
+	if s.progress = s.progress.Add(time.Since(start)); idle {
+		s.progress = time.Now()
 	}
 	return nil
 }

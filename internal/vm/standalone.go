@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"regexp"
@@ -17,19 +18,16 @@ import (
 
 // The launcher's lines; see guest/launcher.
 var (
-	readyLine = regexp.MustCompile(`quern-guest: the reproducer is ready`)
-	endedLine = regexp.MustCompile(`quern-guest: the reproducer ended`)
+	readyLine    = regexp.MustCompile(`quern-guest: the reproducer is ready`)
+	survivedLine = regexp.MustCompile(`quern-guest: the kernel has survived`)
 )
 
 // Standalone is a C program that needs no executor.
 type Standalone struct {
 	Source []byte
-	// Timeout is how long it may run; by default 10 s.
-	Timeout time.Duration
-	// Linger is how long the kernel has to report after the program has ended; by default 1 s.
-	Linger time.Duration
-	// Hangs says that a program which is still running at the timeout is what is looked for.
-	Hangs bool
+	// Timeout is how long it may run before it is killed; by default 10 s. Linger is how long the
+	// kernel then has to report. Both are rounded down to seconds.
+	Timeout, Linger time.Duration
 }
 
 // Ran is what a standalone program did.
@@ -38,15 +36,6 @@ type Ran struct {
 	Log []byte
 	// Outage is nil if the kernel survived.
 	Outage *job.Outage
-}
-
-// RunStandalone is Pool.RunStandalone for a single use.
-func RunStandalone(ctx context.Context, cfg Config, s Standalone) (*Ran, error) {
-	p, err := NewPool(ctx, cfg)
-	if err != nil {
-		return nil, err
-	}
-	return p.RunStandalone(ctx, s)
 }
 
 // Initramfs compiles a standalone program into an initramfs that runs it.
@@ -105,16 +94,17 @@ func (p *Pool) launch(ctx context.Context, source []byte, cmdline string) (*qemu
 
 // RunStandalone compiles a program and runs it in a VM that boots for it alone.
 func (p *Pool) RunStandalone(ctx context.Context, s Standalone) (*Ran, error) {
-	q, err := p.launch(ctx, s.Source, "")
+	s.Timeout = cmp.Or(s.Timeout, 10*time.Second)
+	q, err := p.launch(ctx, s.Source, fmt.Sprintf(" quern.timeout=%d quern.linger=%d", s.Timeout/time.Second, s.Linger/time.Second))
 	if err != nil {
 		return nil, err
 	}
 	defer q.close()
-	reported, ended := make(chan struct{}), make(chan struct{})
-	report, end := sync.OnceFunc(func() { close(reported) }), sync.OnceFunc(func() { close(ended) })
+	reported, survived := make(chan struct{}), make(chan struct{})
+	report, survive := sync.OnceFunc(func() { close(reported) }), sync.OnceFunc(func() { close(survived) })
 	q.console.restart(func(line []byte) bool {
-		if endedLine.Match(line) {
-			end()
+		if survivedLine.Match(line) {
+			survive()
 		}
 		isReport := p.cfg.IsReport(line)
 		if isReport {
@@ -130,20 +120,14 @@ func (p *Pool) RunStandalone(ctx context.Context, s Standalone) (*Ran, error) {
 	}
 
 	ran := &Ran{}
-	wait := func(limit time.Duration, done <-chan struct{}) (finished bool) {
-		select {
-		case <-done:
-			return true
-		case <-time.After(limit):
-		case <-reported:
-		case <-q.exited:
-		case <-ctx.Done():
-		}
-		return false
-	}
-	finished := wait(cmp.Or(s.Timeout, 10*time.Second), ended)
-	if finished {
-		wait(cmp.Or(s.Linger, time.Second), nil)
+	silent := false
+	select {
+	case <-time.After(s.Timeout + s.Linger + p.cfg.Silence):
+		silent = true
+	case <-survived:
+	case <-reported:
+	case <-q.exited:
+	case <-ctx.Done():
 	}
 	// Read first: once QEMU has exited, all that it printed has been watched.
 	exited := q.hasExited()
@@ -154,9 +138,9 @@ func (p *Pool) RunStandalone(ctx context.Context, s Standalone) (*Ran, error) {
 	default:
 		if exited {
 			ran.Outage = q.explainExit()
-		} else if s.Hangs && !finished {
+		} else if silent {
 			q.dumpStacks(ctx, reportQuiet)
-			ran.Outage = &job.Outage{Cause: job.Silent, Detail: "the program did not end"}
+			ran.Outage = &job.Outage{Cause: job.Silent, Detail: "the program did not end when it was killed"}
 		}
 	}
 	if ran.Log = q.console.text(); ran.Outage != nil {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/quern-fuzz/quern/guest"
 	"github.com/quern-fuzz/quern/internal/finding"
@@ -32,27 +33,32 @@ func addressOf(t *testing.T, cfg vm.Config, function string) []uint64 {
 
 func TestStandalone(t *testing.T) {
 	cfg := vmtest.Config(t)
-	cfg.Breakpoints = addressOf(t, cfg, "lkdtm_WARNING")
+	cfg.Breakpoints, cfg.Silence = addressOf(t, cfg, "lkdtm_WARNING"), 5*time.Second
 	pool, err := vm.NewPool(t.Context(), cfg)
 	if err != nil {
 		t.Fatal(err)
 	}
 	run := func(body string) (*vm.Ran, error) {
-		return pool.RunStandalone(t.Context(), vm.Standalone{Source: []byte("#include <fcntl.h>\n#include <stdio.h>\nint main(void) { " + body + " }")})
+		return pool.RunStandalone(t.Context(), vm.Standalone{Timeout: time.Second, Source: []byte("#include <fcntl.h>\n#include <stdio.h>\nint main(void) { " + body + " }")})
 	}
 	if _, err := run("return missing;"); !errors.Is(err, guest.ErrDoesNotCompile) || !strings.Contains(err.Error(), "repro.c:3:") {
 		t.Errorf("bad C: got %v", err)
 	}
-	ran, err := run(`puts("hello"); return 7;`)
-	if err != nil || ran.Outage != nil || pool.Reached() || !bytes.Contains(ran.Log, []byte("hello")) || !bytes.Contains(ran.Log, []byte("status 7")) {
-		t.Errorf("a harmless program: got %v, %+v, reached %v", err, ran, pool.Reached())
+	ran, err := run(`puts("hello"); for (;;);`)
+	if err != nil || ran.Outage != nil || pool.Reached() || !bytes.Contains(ran.Log, []byte("hello")) || !bytes.Contains(ran.Log, []byte("status 137")) {
+		t.Errorf("a harmless program that never ends: got %v, %+v, reached %v", err, ran, pool.Reached())
 	}
-	ran, err = run(`dprintf(open("/sys/kernel/debug/provoke-crash/DIRECT", O_WRONLY), "WARNING");`)
-	if err != nil || ran.Outage == nil {
-		t.Fatalf("a crash: got %v, %+v", err, ran)
+	for crash, title := range map[string]string{"WARNING": "WARNING in lkdtm_WARNING", "HUNG_TASK": "silent hang: blocked in lkdtm_HUNG_TASK"} {
+		ran, err = run(`dprintf(open("/sys/kernel/debug/provoke-crash/DIRECT", O_WRONLY), "` + crash + `");`)
+		if err != nil || ran.Outage == nil {
+			t.Fatalf("%s: got %v, %+v", crash, err, ran)
+		}
+		if f, _ := finding.FromOutage(ran.Outage); f.Title != title {
+			t.Errorf("got %q:\n%s", f.Title, ran.Log)
+		}
 	}
-	if f, _ := finding.FromOutage(ran.Outage); f.Title != "WARNING in lkdtm_WARNING" || !pool.Reached() {
-		t.Errorf("got %q, reached %v:\n%s", f.Title, pool.Reached(), ran.Log)
+	if !pool.Reached() {
+		t.Error("the breakpoint was not hit")
 	}
 }
 
