@@ -156,6 +156,17 @@ static bool shares_memory(const uint64_t *clone_args)
 	return flags & CLONE_VM;
 }
 
+// A batch goes on through the data area, element by element, and no signal stops it.
+static bool is_huge_batch(uint32_t command, const void *attributes)
+{
+	struct {
+		uint64_t in_batch, out_batch, keys, values;
+		uint32_t count;
+	} batch;
+	return (command == BPF_MAP_UPDATE_BATCH || command == BPF_MAP_DELETE_BATCH) &&
+	       copy_guarded(&batch, attributes, sizeof(batch)) && batch.count > MAX_MAP_ENTRIES;
+}
+
 // The kernel fills a map element by element, for minutes, and no signal stops it. A count that is
 // too large for any memory fails at once, and is what finds overflows.
 static bool makes_huge_map(uint32_t command, const void *attributes)
@@ -184,7 +195,7 @@ bool is_refused(uint32_t number, const uint64_t args[6])
 	case SYS_ioctl:
 		return is_refused_ioctl(args[1]);
 	case SYS_bpf:
-		return makes_huge_map(args[0], (const void *)args[1]);
+		return makes_huge_map(args[0], (const void *)args[1]) || is_huge_batch(args[0], (const void *)args[1]);
 	case SYS_close_range:
 		// Nothing is ever executed, so marking descriptors does no harm.
 		return !(args[2] & CLOSE_RANGE_CLOEXEC) && (uint32_t)args[0] < FD_LIMIT && (uint32_t)args[1] >= FD_RESERVED;

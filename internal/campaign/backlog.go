@@ -27,8 +27,12 @@ type candidate struct {
 
 // worth is the candidate's place in the backlog.
 func (c *candidate) worth() int {
-	if c.failed {
+	switch {
+	case c.failed:
 		return len(c.signal)
+	case c.origin == string(Deep) || c.origin == string(Hints):
+		// The next step of a chain, or of a comparison, is often one block.
+		return len(c.signal) * failedPenalty * 8
 	}
 	return len(c.signal) * failedPenalty
 }

@@ -76,7 +76,7 @@ type Campaign struct {
 	backlog, detours *backlog
 	followUps        followUps
 	hints            hints
-	frontier         frontier
+	frontier, deep   frontier
 	known            known
 	// The VMs with a number below this get no jobs.
 	borrowed atomic.Int32

@@ -15,6 +15,7 @@ type Feature string
 const (
 	Avoid    Feature = "avoid"
 	Collide  Feature = "collide"
+	Deep     Feature = "deep"
 	Faults   Feature = "faults"
 	Frontier Feature = "frontier"
 	Hints    Feature = "hints"
@@ -22,7 +23,7 @@ const (
 	Smash    Feature = "smash"
 )
 
-var features = []Feature{Avoid, Collide, Faults, Frontier, Hints, Minimize, Smash}
+var features = []Feature{Avoid, Collide, Deep, Faults, Frontier, Hints, Minimize, Smash}
 
 // FeatureNames lists the features for a message.
 func FeatureNames() string {

@@ -11,7 +11,7 @@ import (
 
 // The budgets of one new input.
 const (
-	smashMutants = 6
+	smashMutants = 3
 	// So many jobs, with so many faults in each.
 	faultJobs, faultsPerJob = 4, 6
 )

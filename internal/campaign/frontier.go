@@ -7,6 +7,7 @@ import (
 
 	"github.com/quern-fuzz/quern/internal/cover"
 	"github.com/quern-fuzz/quern/internal/store"
+	"github.com/quern-fuzz/quern/prog"
 )
 
 // A target is a call of an input that was the first to reach some blocks.
@@ -16,10 +17,22 @@ type target struct {
 	blocks []cover.Block
 	// failed is set if the call returned an error, after which there is seldom more to find.
 	failed bool
+	// sought is set if the input was minimized for this call.
+	sought bool
 	picks  uint64
 }
 
+// isDeep reports whether the call got somewhere new because of what other calls had done, and not
+// merely because of its own arguments.
+func (t *target) isDeep() bool {
+	own := make(prog.Mask, len(t.prog.Calls))
+	own[t.call] = true
+	return !t.failed && t.prog.WithSources(own).Count(len(own)) < len(own) && len(own) <= maxDeepCalls && t.sought
+}
+
 const (
+	// A longer input is more often one that could not be minimized.
+	maxDeepCalls = 14
 	// So many targets are drawn, and the one that has had least wins.
 	contestants = 8
 	// Of a target's blocks, a sample says how rare they are.
@@ -36,7 +49,7 @@ type frontier struct {
 	targets []*target
 }
 
-func (f *frontier) add(targets []*target) {
+func (f *frontier) add(targets ...*target) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.targets = append(f.targets, targets...)

@@ -20,7 +20,7 @@ func TestFrontierFavoursRareBlocksForAWhile(t *testing.T) {
 		}
 	}
 	pick(1)
-	f.add([]*target{common, usual, rare, failed})
+	f.add(common, usual, rare, failed)
 	if pick(100); rare.picks < 70 || failed.picks > rare.picks/2 || usual.picks+common.picks > 5 {
 		t.Errorf("at first: rare %d, failed %d, usual %d, common %d", rare.picks, failed.picks, usual.picks, common.picks)
 	}

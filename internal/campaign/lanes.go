@@ -54,19 +54,22 @@ func (c *Campaign) lanes(engine *mutate.Engine) []*lane {
 		}
 		return &job.Job{Prog: engine.Extend(r, work.prog, work.call), Done: timed}
 	}
-	extend := func(r *rand.Rand, _ job.Features) *job.Job {
-		t := c.frontier.pick(r, c.stats.leastHits, c.scheduler.programs)
-		if t == nil {
-			return nil
+	extend := func(from *frontier) func(*rand.Rand, job.Features) *job.Job {
+		return func(r *rand.Rand, _ job.Features) *job.Job {
+			t := from.pick(r, c.stats.leastHits, c.scheduler.programs)
+			if t == nil {
+				return nil
+			}
+			return &job.Job{Prog: engine.Extend(r, t.prog, t.call), Done: timed}
 		}
-		return &job.Job{Prog: engine.Extend(r, t.prog, t.call), Done: timed}
 	}
 	lanes := []*lane{
 		{name: "mutate", share: 0.06, next: func(r *rand.Rand, _ job.Features) *job.Job { return mutant(r, donor(r)) }},
 		{name: "generate", share: 0.10, next: generate},
-		{name: string(Frontier), share: 0.24, next: extend},
-		{name: string(Smash), share: 0.08, next: smash},
-		{name: string(Hints), share: 0.09, next: func(r *rand.Rand, has job.Features) *job.Job { return c.hint(engine, r, has) }},
+		{name: string(Frontier), share: 0.12, next: extend(&c.frontier)},
+		{name: string(Deep), share: 0.18, next: extend(&c.deep)},
+		{name: string(Smash), share: 0.04, next: smash},
+		{name: string(Hints), share: 0.07, next: func(r *rand.Rand, has job.Features) *job.Job { return c.hint(engine, r, has) }},
 		{name: string(Faults), share: 0.05, next: c.followUps.fault},
 		{name: string(Collide), share: 0.01, next: collide},
 	}

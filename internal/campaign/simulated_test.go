@@ -46,6 +46,7 @@ const (
 	blockDialed // likewise
 	_
 	blockPulled
+	blockRead
 	blockNoMemory // read's third allocation fails
 	blockUsedOnly // sync, in a worker that has run before
 	blockHung     // pause, which times out
@@ -144,6 +145,7 @@ func (k *simulated) execute(j *job.Job, noise *rand.Rand) *job.Result {
 				return r
 			}
 		case "read":
+			hit(blockRead)
 			if nth := c.Props.FailNth; nth >= 1 && nth <= 3 {
 				out.Status |= job.Faulted
 			}

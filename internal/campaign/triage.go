@@ -71,7 +71,7 @@ func (c *Campaign) triage(ctx context.Context, exec job.Executor, next *candidat
 	if !ranWell(fresh) || len(cover.Found(wanted, fresh.Calls[best.call].Trace)) == 0 {
 		return errFlaky
 	}
-	opened, err := c.keep(p.Text(), next.origin, best.result, fresh)
+	opened, err := c.keep(p.Text(), next.origin, best.result, fresh, best.call)
 	for _, call := range opened {
 		c.followUps.add(p, call, true, &c.Config)
 	}
@@ -90,17 +90,24 @@ func (c *Campaign) recheck(ctx context.Context, next *candidate) error {
 			return errFlaky
 		}
 	}
-	_, err := c.keep(next.stored, next.origin, results[0], results[1])
+	_, err := c.keep(next.stored, next.origin, results[0], results[1], -1)
 	c.followUps.add(next.prog, len(next.prog.Calls)-1, false, &c.Config)
 	return err
 }
 
-// keep claims what two runs of a program have in common. It returns the calls that have opened new blocks.
-func (c *Campaign) keep(text []byte, origin string, used, fresh *job.Result) (opened []int, err error) {
+// A longer program claims only the call that it was kept for. Its others deserve shorter inputs of their own.
+const maxClaimingCalls = 6
+
+// keep claims what two runs of a program have in common, for all its calls if call is -1.
+// It returns the calls that have opened new blocks.
+func (c *Campaign) keep(text []byte, origin string, used, fresh *job.Result, call int) (opened []int, err error) {
 	claim := store.Claim{Text: text, Origin: origin, Cost: costOf(used)}
 	var signal []cover.Signal
 	for i := range used.Calls {
 		a, b := used.Calls[i].Trace, fresh.Calls[i].Trace
+		if call >= 0 && i != call && len(used.Calls) > maxClaimingCalls {
+			a = nil
+		}
 		claim.Blocks = append(claim.Blocks, cover.Blocks(a).Intersect(cover.Blocks(b)))
 		signal = append(signal, cover.Found(c.signals.unclaimed(cover.Signals(a)), b)...)
 	}
@@ -117,9 +124,12 @@ func (c *Campaign) keep(text []byte, origin string, used, fresh *job.Result) (op
 	newBlocks := 0
 	for _, t := range targets {
 		newBlocks, opened = newBlocks+len(t.blocks), append(opened, t.call)
-		t.failed = used.Calls[t.call].Errno != 0
+		if t.failed, t.sought = used.Calls[t.call].Errno != 0, t.call == call; t.isDeep() {
+			c.deep.add(t)
+		} else {
+			c.frontier.add(t)
+		}
 	}
-	c.frontier.add(targets)
 	if isNew {
 		c.stats.kept(origin)
 		c.Listener.Kept(hash, newBlocks)

@@ -12,7 +12,8 @@ const (
 	// A wrong call may undo a state, so short runs are tried as often as long ones.
 	longestRun = 24
 	// What a run may cost, in average calls.
-	runCost = 12
+	runCost      = 12
+	maxTwinCalls = 8
 )
 
 // Extend returns a copy of p with a run of calls beside call number target: variations of it, and other
@@ -30,7 +31,11 @@ func (e *Engine) Extend(r *rand.Rand, p *prog.Prog, target int) *prog.Prog {
 	b.room = max(b.room, longestRun/2)
 	b.focusOn(model)
 	variations := pick(m.dice, []int{10, 30, 85})
-	before, spent := m.p.Calls[:at], 0.0
+	before, spent := slices.Clone(m.p.Calls[:at]), 0.0
+	if at > target && target < maxTwinCalls && m.percent(15) {
+		before = append(before, b.twin(m.p.Calls[:target+1])...)
+		b.focusOn(before[len(before)-1])
+	}
 	for n := longestRun >> m.IntN(3); n > 0 && b.room > 0 && spent < runCost && len(m.p.Calls)+len(b.made) < 2*MaxCalls; n-- {
 		made := len(b.made)
 		switch {
@@ -50,6 +55,20 @@ func (e *Engine) Extend(r *rand.Rand, p *prog.Prog, target int) *prog.Prog {
 	m.p.Calls = slices.Insert(m.p.Calls, at, b.made...)
 	m.p.FixUses()
 	return m.p
+}
+
+// twin adds copies of some calls that make and use resources of their own, as a peer would.
+func (b *builder) twin(calls []*prog.Call) (added []*prog.Call) {
+	twins := (&prog.Prog{Target: b.target, Calls: calls}).Clone()
+	shiftVars(twins.Calls, b.nextVar)
+	b.nextVar = max(b.nextVar, twins.NextVar())
+	for _, c := range twins.Calls {
+		b.room--
+		b.open = append(b.open, openCall{})
+		// Makers stay as they are, or the twin would seldom be alike.
+		b.add(c, len(c.Desc.Takes) > 0 && b.percent(70) && b.alter(c))
+	}
+	return twins.Calls
 }
 
 // focusOn makes new calls prefer the resources that c takes or has made.
@@ -96,8 +115,12 @@ func anonymous(c *prog.Call) *prog.Call {
 // vary adds a copy of c with a few values changed, or now and then none.
 func (b *builder) vary(c *prog.Call) {
 	c = b.copyOf(c)
-	lengths := false
-	for more := b.percent(92); more; more = b.percent(50) {
+	b.add(c, b.percent(92) && b.alter(c))
+}
+
+// alter changes a few values of the open call. It reports whether its lengths are to be right.
+func (b *builder) alter(c *prog.Call) (lengths bool) {
+	for more := true; more; more = b.percent(50) {
 		places := changeable(c)
 		if len(places) == 0 {
 			break
@@ -110,5 +133,5 @@ func (b *builder) vary(c *prog.Call) {
 			c.FixLengths()
 		}
 	}
-	b.add(c, lengths)
+	return lengths
 }

@@ -80,3 +80,15 @@ func TestMarksTellWhichValueWasCompared(t *testing.T) {
 		t.Errorf("got %q", hinted)
 	}
 }
+
+func TestFieldsThatAreComparedAsOneWord(t *testing.T) {
+	e := engineFor(t, syzlang.Source{Name: "size", FS: fstest.MapFS{
+		"s.txt":       {Data: []byte("size {\n\ta\tint16\n\tb\tint16\n\tc\tint16\n}\nioctl(s ptr[in, size])\n")},
+		"s.txt.const": {Data: []byte("__NR_ioctl = 16\n")},
+	}})
+	p := parse(t, e, "ioctl(&(0x7f0000000000)={0x1, 0x2, 0x3})")
+	hints := Hints(p.Calls[0], []job.Comparison{{Size: 4, Const: true, A: 0xbeefcafe, B: 0x00030002}})
+	if len(hints) != 1 || !strings.Contains(string(followed(p, 0, hints[0]).Text()), "{0x1, 0xcafe, 0xbeef}") {
+		t.Errorf("got %+v", hints)
+	}
+}

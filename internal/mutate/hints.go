@@ -25,7 +25,8 @@ type Hint struct {
 	spot spot
 }
 
-// A spot is some bytes of a value: the low ones of an integer, or those at an offset of a buffer.
+// A spot is some bytes of a value: the low ones of an integer, those at an offset of a buffer, or
+// the fields of a struct from number offset on, which compilers compare as one word.
 type spot struct {
 	value, offset     int // the value counts in the order of Walk
 	width             uint8
@@ -121,6 +122,13 @@ func spotsOf(c *prog.Call) map[operand][]spot {
 				if isHinted(a.Of) && (8*width <= a.Of.Encoding().Bits || width == 1) {
 					add(a.Val, spot{value: index, width: width})
 				}
+			case *prog.Group:
+				for first := range a.Elems {
+					var word uint64
+					if eachOfWord(a, first, width, func(field *prog.Int, shift uint64) { word |= field.Value() << shift }) {
+						add(word, spot{value: index, offset: first, width: width})
+					}
+				}
 			case *prog.Data:
 				head := a.Bytes[:min(len(a.Bytes), hintedBytes)]
 				for at := 0; at+int(width) <= len(head) && a.Of.Kind == syzlang.Blob; at += min(int(width), 4) {
@@ -133,6 +141,27 @@ func spotsOf(c *prog.Call) map[operand][]spot {
 		return true
 	})
 	return spots
+}
+
+// eachOfWord visits the fields of a struct that make up a word, and reports whether there are several that do.
+func eachOfWord(g *prog.Group, first int, width uint8, visit func(field *prog.Int, shift uint64)) bool {
+	t, isStruct := g.Of.(*syzlang.Struct)
+	if !isStruct {
+		return false
+	}
+	var filled uint64
+	for i := first; i < len(g.Elems) && filled < uint64(width); i++ {
+		field, ok := g.Elems[i].(*prog.Int)
+		if !ok || !isHinted(field.Of) || t.Fields[i].Offset != t.Fields[first].Offset+filled {
+			return false
+		}
+		if s := field.Of.Encoding(); s.Bitfield || s.Format != syzlang.LittleEndian || s.Size >= uint64(width) {
+			return false
+		}
+		visit(field, 8*filled)
+		filled += field.Size()
+	}
+	return filled == uint64(width)
 }
 
 func isHinted(t syzlang.ScalarType) bool {
@@ -157,6 +186,8 @@ func (h Hint) Apply(c *prog.Call) *prog.Call {
 		switch a := a.(type) {
 		case *prog.Int:
 			a.Val = (a.Val - low(a.Val, h.spot.width) + want) & a.Of.Encoding().Mask()
+		case *prog.Group:
+			eachOfWord(a, h.spot.offset, h.spot.width, func(field *prog.Int, shift uint64) { field.Val = want >> shift & field.Of.Encoding().Mask() })
 		case *prog.Data:
 			copy(a.Bytes[h.spot.offset:], binary.LittleEndian.AppendUint64(nil, want)[:h.spot.width])
 		}
