@@ -32,7 +32,7 @@ func (c *candidate) worth() int {
 		return len(c.signal)
 	case c.origin == string(Deep) || c.origin == string(Hints):
 		// The next step of a chain, or of a comparison, is often one block.
-		return len(c.signal) * failedPenalty * 8
+		return len(c.signal) * failedPenalty * 4
 	}
 	return len(c.signal) * failedPenalty
 }

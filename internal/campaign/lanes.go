@@ -65,9 +65,9 @@ func (c *Campaign) lanes(engine *mutate.Engine) []*lane {
 	}
 	lanes := []*lane{
 		{name: "mutate", share: 0.06, next: func(r *rand.Rand, _ job.Features) *job.Job { return mutant(r, donor(r)) }},
-		{name: "generate", share: 0.10, next: generate},
+		{name: "generate", share: 0.13, next: generate},
 		{name: string(Frontier), share: 0.12, next: extend(&c.frontier)},
-		{name: string(Deep), share: 0.18, next: extend(&c.deep)},
+		{name: string(Deep), share: 0.15, next: extend(&c.deep)},
 		{name: string(Smash), share: 0.04, next: smash},
 		{name: string(Hints), share: 0.07, next: func(r *rand.Rand, has job.Features) *job.Job { return c.hint(engine, r, has) }},
 		{name: string(Faults), share: 0.05, next: c.followUps.fault},

@@ -46,12 +46,6 @@ type variable struct {
 	kind *syzlang.Resource
 }
 
-// passed is a value that a call points to.
-type passed struct {
-	value prog.Arg
-	to    *syzlang.Call
-}
-
 type openCall struct {
 	desc                             *syzlang.Call
 	uses                             []prog.Var
@@ -70,34 +64,7 @@ func (e *Engine) builderAt(d dice, p *prog.Prog, at int) *builder {
 func (b *builder) learn(c *prog.Call) {
 	c.Defs(func(v prog.Var, kind *syzlang.Resource) { b.live = append(b.live, variable{v, kind}) })
 	b.files = appendFiles(b.files, c)
-	hasResources := func(a prog.Arg) (found bool) {
-		(&prog.Call{Desc: c.Desc, Args: []prog.Arg{a}}).Walk(func(a prog.Arg, _ prog.Place) bool {
-			_, is := a.(*prog.Res)
-			found = found || is
-			return !found
-		})
-		return found
-	}
-	for _, a := range c.Args {
-		if p, ok := a.(*prog.Pointer); ok && p.Elem != nil && p.Of.(*syzlang.Ptr).Dir == syzlang.In && !hasResources(p) {
-			b.passed = append(b.passed, passed{p.Elem, c.Desc})
-		}
-	}
-}
-
-// echo returns a copy of a value of some type that another kind of call was given, or nil. That is how
-// an address or a name comes to match.
-func (b *builder) echo(t syzlang.Type) prog.Arg {
-	var fitting []prog.Arg
-	for _, p := range b.passed {
-		if p.value.Type() == t && p.to != b.current().desc {
-			fitting = append(fitting, p.value)
-		}
-	}
-	if len(fitting) == 0 || b.percent(50) {
-		return nil
-	}
-	return prog.CloneArg(fitting[b.late(len(fitting))])
+	b.passed = appendPassed(b.passed, c)
 }
 
 func (b *builder) current() *openCall { return &b.open[len(b.open)-1] }

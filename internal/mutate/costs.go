@@ -17,6 +17,8 @@ import (
 type costs struct {
 	// relative is read without the lock, as the bits of a float32.
 	relative []atomic.Uint32
+	// made counts how often each call has run.
+	made []atomic.Uint32
 
 	mu             sync.Mutex
 	calls          []estimate
@@ -40,7 +42,7 @@ const (
 )
 
 func newCosts(calls int) *costs {
-	return &costs{relative: make([]atomic.Uint32, calls), calls: make([]estimate, calls)}
+	return &costs{relative: make([]atomic.Uint32, calls), made: make([]atomic.Uint32, calls), calls: make([]estimate, calls)}
 }
 
 // Observe tells the engine how long a program took, from which it learns to choose slow calls less often.
@@ -65,6 +67,7 @@ func (e *Engine) Observe(p *prog.Prog, elapsed time.Duration) {
 	surprise = min(surprise, maxSurprise*average)
 	for _, call := range p.Calls {
 		est := &c.calls[call.Desc.ID]
+		c.made[call.Desc.ID].Add(1)
 		gain := est.variance / variance
 		*est = estimate{max(est.seconds+gain*surprise, 0), (1-gain)*est.variance + drift}
 		c.relative[call.Desc.ID].Store(math.Float32bits(float32(est.seconds / average)))
@@ -83,4 +86,17 @@ func (e *Engine) choose(d dice, from []*syzlang.Call) *syzlang.Call {
 			return c
 		}
 	}
+}
+
+// neglected picks a call that has been made less than others. The corpus favours subsystems with much
+// code, and a small one would otherwise be left once its blocks are known.
+func (e *Engine) neglected(d dice) *syzlang.Call {
+	const contestants = 3
+	least := e.choose(d, e.calls)
+	for range contestants - 1 {
+		if c := e.choose(d, e.calls); e.costs.made[c.ID].Load() < e.costs.made[least.ID].Load() {
+			least = c
+		}
+	}
+	return least
 }

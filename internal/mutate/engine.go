@@ -94,7 +94,7 @@ func (e *Engine) related(d dice, to []*prog.Call) *syzlang.Call {
 				return e.choose(d, takers)
 			}
 		}
-		return e.choose(d, e.calls)
+		return e.neglected(d)
 	}
 	c := pick(d, to).Desc
 	kinds := c.Takes

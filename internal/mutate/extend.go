@@ -9,10 +9,10 @@ import (
 )
 
 const (
-	// A wrong call may undo a state, so short runs are tried as often as long ones.
-	longestRun = 24
+	// A wrong call may undo a state, so shorter runs are tried as often as the longest.
+	longestRun = 32
 	// What a run may cost, in average calls.
-	runCost      = 12
+	runCost      = 16
 	maxTwinCalls = 8
 )
 
@@ -20,7 +20,13 @@ const (
 // calls on its resources. They find those made and prepared, so each costs a fraction of a program.
 func (e *Engine) Extend(r *rand.Rand, p *prog.Prog, target int) *prog.Prog {
 	m := e.begin(r, Seed{Prog: p})
-	model, at := m.p.Calls[target], target+1
+	model := m.p.Calls[target]
+	// The same run may end otherwise on a resource that was made otherwise.
+	if m.percent(40) && !(m.percent(50) && m.rename()) && target > 0 {
+		m.changeArgument(m.IntN(target))
+	}
+	target = slices.Index(m.p.Calls, model)
+	at := target + 1
 	switch n := m.IntN(100); {
 	case n < 15:
 		at = target
@@ -36,7 +42,7 @@ func (e *Engine) Extend(r *rand.Rand, p *prog.Prog, target int) *prog.Prog {
 		before = append(before, b.twin(m.p.Calls[:target+1])...)
 		b.focusOn(before[len(before)-1])
 	}
-	for n := longestRun >> m.IntN(3); n > 0 && b.room > 0 && spent < runCost && len(m.p.Calls)+len(b.made) < 2*MaxCalls; n-- {
+	for n := longestRun >> max(m.IntN(4)-1, 0); n > 0 && b.room > 0 && spent < runCost && len(m.p.Calls)+len(b.made) < 2*MaxCalls; n-- {
 		made := len(b.made)
 		switch {
 		case !m.percent(variations) && m.CanGenerate():

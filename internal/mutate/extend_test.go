@@ -1,6 +1,7 @@
 package mutate
 
 import (
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -90,5 +91,15 @@ func TestFieldsThatAreComparedAsOneWord(t *testing.T) {
 	hints := Hints(p.Calls[0], []job.Comparison{{Size: 4, Const: true, A: 0xbeefcafe, B: 0x00030002}})
 	if len(hints) != 1 || !strings.Contains(string(followed(p, 0, hints[0]).Text()), "{0x1, 0xcafe, 0xbeef}") {
 		t.Errorf("got %+v", hints)
+	}
+}
+
+func TestRenameKeepsAMatch(t *testing.T) {
+	e := engineFor(t, sockets)
+	m := e.begin(seeded(1), Seed{Prog: parse(t, e, bound+"connect(r1, &AUTO={0x5eed5eed, 0x2})\nconnect(r1, &AUTO={0x7, 0x7})")})
+	address := func(i int) prog.Arg { return m.p.Calls[i].Args[1].(*prog.Pointer).Elem }
+	renamed, text := m.rename(), string(m.p.Text())
+	if !renamed || strings.Contains(text, "0x5eed5eed") || !strings.Contains(text, "{0x7, 0x7}") || !reflect.DeepEqual(address(3), address(4)) {
+		t.Errorf("got %v and\n%s", renamed, text)
 	}
 }

@@ -19,6 +19,7 @@ var mutators = []mutator{
 	{"insert", 45, (*mutation).insert},
 	{"argument", 35, (*mutation).argument},
 	{"splice", 15, (*mutation).splice},
+	{"rename", 5, (*mutation).rename},
 	{"remove", 5, (*mutation).remove},
 }
 
@@ -166,9 +167,10 @@ func (m *mutation) remove() bool {
 
 func (m *mutation) argument() bool {
 	i, free := m.victim()
-	if !free {
-		return false
-	}
+	return free && m.changeArgument(i)
+}
+
+func (m *mutation) changeArgument(i int) bool {
 	c := m.p.Calls[i]
 	places := changeable(c)
 	if len(places) == 0 {
