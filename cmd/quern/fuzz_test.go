@@ -17,6 +17,7 @@ import (
 
 	"github.com/prometheus/procfs"
 
+	"github.com/quern-fuzz/quern/internal/job"
 	"github.com/quern-fuzz/quern/internal/store"
 	"github.com/quern-fuzz/quern/internal/vm/vmtest"
 )
@@ -167,6 +168,26 @@ func TestCallsThatTheKernelLacksAreDropped(t *testing.T) {
 		if result.DroppedCalls[name] == "" {
 			t.Errorf("%s is not among the dropped calls: %v", name, result.DroppedCalls)
 		}
+	}
+}
+
+// With a signal pending, the last call spins until the blocked write lets its lock go. The eventfd
+// puts it in the thread that is interrupted first.
+func TestThreadThatSpinsForAnotherIsNoHang(t *testing.T) {
+	vmtest.Config(t)
+	result, _ := quern[runResult](t, exitDone, "run", writeFile(t, "spin.syz", `
+		r0 = openat$ptmx(AUTO, &AUTO='/dev/ptmx\x00', 0x902, 0x0)
+		r1 = ioctl$TIOCSPTLCK(r0, AUTO, &AUTO)
+		r2 = ioctl$TIOCGPTPEER(r0, AUTO, 0x102, r1)
+		ioctl$TIOCSTI(r2, AUTO, &AUTO=@control=0x13)
+		r3 = eventfd2(0x0, 0x0)
+		read$eventfd(r3, &AUTO, AUTO)
+		write$pts(r2, &AUTO=[@text='line\n'], AUTO)
+		write$eventfd(r3, &AUTO=0x1, AUTO)
+		read$eventfd(r3, &AUTO, AUTO)
+		ioctl$TCSETSW(r2, AUTO, &AUTO)`))
+	if len(result.Findings) != 0 || result.Ending != job.TimedOut.String() {
+		t.Errorf("got %+v", result)
 	}
 }
 

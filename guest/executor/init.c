@@ -1,10 +1,13 @@
 // The executor is the guest's init. It owns the channel for the whole boot, and keeps one worker
 // alive.
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
@@ -41,6 +44,21 @@ static bool job_is_running(void)
 	return LOAD(control->started) != LOAD(control->finished);
 }
 
+// A real-time thread that spins in the kernel, waiting for another of the worker's to die, keeps that
+// one from running. Ordinary threads would take turns, so that is no hang.
+static void demote(pid_t worker)
+{
+	char path[32];
+	snprintf(path, sizeof(path), "/proc/%d/task", worker);
+	DIR *threads = opendir(path);
+	if (!threads)
+		return;
+	for (struct dirent *entry; (entry = readdir(threads));)
+		if (atoi(entry->d_name) > 0)
+			sched_setscheduler(atoi(entry->d_name), SCHED_OTHER, &(struct sched_param){0});
+	closedir(threads);
+}
+
 // Waits until the worker and whatever it forked are gone. Returns whether it ran out of time.
 // One that will not die keeps us here, for the kernel's hang detectors and the host to see.
 static bool outlive(pid_t worker)
@@ -68,6 +86,8 @@ static bool outlive(pid_t worker)
 		watched = started;
 		timed_out |= waited_for && elapsed_ms > job_numbered(LOAD(control->finished))->timeout_ms;
 		if (timed_out || !worker) {
+			if (timed_out && worker)
+				demote(worker);
 			STORE(control->killing, 1);
 			kill(-1, SIGKILL);
 		}
