@@ -22,7 +22,7 @@ func (e *Engine) Extend(r *rand.Rand, p *prog.Prog, target int) *prog.Prog {
 	m := e.begin(r, Seed{Prog: p})
 	model := m.p.Calls[target]
 	// The same run may end otherwise on a resource that was made otherwise.
-	if m.percent(40) && !(m.percent(50) && m.rename()) && target > 0 {
+	if m.percent(40) && (m.percent(50) || !m.rename()) && target > 0 {
 		m.changeArgument(m.IntN(target))
 	}
 	target = slices.Index(m.p.Calls, model)
