@@ -101,6 +101,7 @@ func (r *running) children() []procfs.Proc {
 }
 
 func TestCampaignFindsPlantedBug(t *testing.T) {
+	t.Parallel()
 	kernel, dir := plantedKernel(t), t.TempDir()
 	r := startFuzz(t, "--kernel", kernel, "--workdir", dir, "--calls", nearPlanted, "--programs", "60000", "--seed", "1", "--fail-on-finding",
 		"--repro-share", "0")
@@ -134,6 +135,7 @@ func TestCampaignFindsPlantedBug(t *testing.T) {
 }
 
 func TestCampaignResumesAndReplays(t *testing.T) {
+	t.Parallel()
 	vmtest.Config(t)
 	args := []string{"--vms", "1", "--workdir", t.TempDir()}
 	first, _ := quern[fuzzResult](t, exitDone, append(args, "fuzz", "--programs", "1500", "--seed", "1")...)
@@ -152,6 +154,7 @@ func TestCampaignResumesAndReplays(t *testing.T) {
 }
 
 func TestCallsThatTheKernelLacksAreDropped(t *testing.T) {
+	t.Parallel()
 	vmtest.Config(t)
 	dir := t.TempDir()
 	for name, text := range map[string]string{
@@ -174,6 +177,7 @@ func TestCallsThatTheKernelLacksAreDropped(t *testing.T) {
 // With a signal pending, the last call spins until the blocked write lets its lock go. The eventfd
 // puts it in the thread that is interrupted first.
 func TestThreadThatSpinsForAnotherIsNoHang(t *testing.T) {
+	t.Parallel()
 	vmtest.Config(t)
 	result, _ := quern[runResult](t, exitDone, "run", writeFile(t, "spin.syz", `
 		r0 = openat$ptmx(AUTO, &AUTO='/dev/ptmx\x00', 0x902, 0x0)
@@ -197,6 +201,7 @@ var (
 )
 
 func TestKillLosesNothing(t *testing.T) {
+	t.Parallel()
 	kernel, dir := plantedKernel(t), t.TempDir()
 	seed := rand.Uint64()
 	t.Log("seed", seed)

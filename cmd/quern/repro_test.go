@@ -13,6 +13,8 @@ import (
 	"strings"
 	"testing"
 
+	"al.essio.dev/pkg/shellescape"
+
 	"github.com/quern-fuzz/quern/internal/kernel"
 	"github.com/quern-fuzz/quern/internal/vm/vmtest"
 	"github.com/quern-fuzz/quern/internal/yardstick"
@@ -44,11 +46,11 @@ func writeFile(t *testing.T, name, text string) string {
 }
 
 func TestFromCampaignToFix(t *testing.T) {
+	t.Parallel()
 	dir, bug := yardstickBug(t, "mqueue")
 	work, hooked := t.TempDir(), filepath.Join(t.TempDir(), "hooked")
-	t.Setenv("HOOKED", hooked)
 	result, _ := quern[fuzzResult](t, exitDone, "fuzz", "--kernel", dir, "--cmdline", yardstick.Cmdline(bug), "--workdir", work, "--vms", "1",
-		"--calls", "mq_*", "--programs", "60000", "--findings", "1", "--on-finding", `{ echo "$QUERN_TITLE"; cat; } >>"$HOOKED"`)
+		"--calls", "mq_*", "--programs", "60000", "--findings", "1", "--on-finding", `{ echo "$QUERN_TITLE"; cat; } >>`+shellescape.Quote(hooked))
 	if len(result.Findings) != 1 {
 		t.Fatalf("got %+v", result)
 	}
@@ -144,6 +146,7 @@ func checkDebugger(t *testing.T, id, work string) {
 }
 
 func TestReproOfAHistory(t *testing.T) {
+	t.Parallel()
 	dir, bug := yardstickBug(t, "eventfd")
 	programs := slices.Repeat([]string{"r0 = epoll_create1(0x0)\nclose(r0)\n"}, 40)
 	programs[7], programs[39] = "getpid()\n"+string(bug.Triggers()[0]), string(bug.Triggers()[1])+"getpid()\n"
