@@ -196,6 +196,10 @@ func TestCDoesWhatTheExecutorDoes(t *testing.T) {
 		for _, c := range result.Calls {
 			step.Blocked = append(step.Blocked, c.Status.Has(job.Blocked))
 		}
+		// In a generated program, what follows a blocked call depends on when that ends, and on which thread goes on.
+		if first := slices.Index(step.Blocked, true); first >= 0 && i < len(programs) {
+			result.Calls = result.Calls[:first]
+		}
 		names = append(names, "program"+strconv.Itoa(i))
 		if err := w.writeStep(names[len(names)-1], step, setups[i]); err != nil {
 			t.Fatal(err)
