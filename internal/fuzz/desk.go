@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"runtime/debug"
 	"strings"
 	"sync"
 	"syscall"
@@ -57,9 +58,8 @@ type Desk struct {
 	Hook   Hook
 	Note   func(string)
 
-	tasks     sync.WaitGroup
-	mu        sync.Mutex
-	explainer *explain.Explainer
+	tasks sync.WaitGroup
+	mu    sync.Mutex
 }
 
 // Take starts on a finding that has been stored.
@@ -85,12 +85,13 @@ func (d *Desk) explain(id string, report finding.Report) (text string, err error
 	if report.Text == "" {
 		return "", nil
 	}
-	if d.explainer == nil {
-		if d.explainer, err = explain.Open(d.Kernel); err != nil {
-			return report.Text, err
-		}
+	// It is not kept: the debug information is larger than all the rest of a campaign, and new findings are rare.
+	defer debug.FreeOSMemory()
+	explainer, err := explain.Open(d.Kernel)
+	if err != nil {
+		return report.Text, err
 	}
-	explanation, err := d.explainer.Explain(report)
+	explanation, err := explainer.Explain(report)
 	if err != nil {
 		return report.Text, err
 	}

@@ -103,8 +103,8 @@ func (s *snapshot) copyRAM(q *qemu) (err error) {
 	if s.ram, err = memoryFile(len(q.ram)); err != nil {
 		return err
 	}
-	zeros := make([]byte, wire.PageSize)
-	// Holes are skipped, since reading one through the mapping would fill it.
+	// Reading through the mapping would make every page resident here too.
+	page, zeros := make([]byte, wire.PageSize), make([]byte, wire.PageSize)
 	for at := int64(0); ; {
 		if at, err = q.file.Seek(at, unix.SEEK_DATA); errors.Is(err, unix.ENXIO) {
 			break
@@ -114,7 +114,10 @@ func (s *snapshot) copyRAM(q *qemu) (err error) {
 			return err
 		}
 		for ; at < end; at += wire.PageSize {
-			if bytes.Equal(q.ram[at:at+wire.PageSize], zeros) {
+			if _, err := q.file.ReadAt(page, at); err != nil {
+				return err
+			}
+			if bytes.Equal(page, zeros) {
 				continue
 			}
 			if len(s.runs) == 0 || s.runs[len(s.runs)-1].to != at {
