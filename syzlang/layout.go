@@ -29,25 +29,25 @@ func (c *compiler) layOut() {
 // spreadAlignment raises each alignment until it suits the fields. It cannot be one recursion,
 // because a struct may hold an array of itself.
 func (c *compiler) spreadAlignment() {
-	var todo []site
+	var pending []site
 	for _, s := range c.scopes {
 		if s.typ == nil {
 			continue
 		}
 		s.typ.Info().Align = max(s.align, 1)
 		for i := range s.fields {
-			todo = append(todo, site{s, i})
+			pending = append(pending, site{s, i})
 		}
 	}
-	for len(todo) > 0 {
-		s, i := todo[0].scope, todo[0].field
-		todo = todo[1:]
+	for len(pending) > 0 {
+		s, i := pending[0].scope, pending[0].field
+		pending = pending[1:]
 		if s.typ == nil || s.packed || s.align > 0 {
 			continue
 		}
 		if shape, align := s.typ.Info(), alignment(s.fields[i].Type); align > shape.Align {
 			shape.Align = align
-			todo = append(todo, s.users...)
+			pending = append(pending, s.users...)
 		}
 	}
 }

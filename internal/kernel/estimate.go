@@ -48,17 +48,17 @@ func (w *workspace) listObjects(c Config, dir string, sources map[string]string)
 		}
 	}
 	// Any other list holds the parts of the object that it is named after. The last two are the boot code's.
-	todo := slices.Concat(lists["obj"], lists["lib"], lists["setup"], lists["vmlinux-objs"])
-	for i := 0; i < len(todo); i++ {
-		rel := path.Join(dir, todo[i])
-		if strings.HasSuffix(todo[i], "/") && len(rel) > len(dir) {
+	pending := slices.Concat(lists["obj"], lists["lib"], lists["setup"], lists["vmlinux-objs"])
+	for i := 0; i < len(pending); i++ {
+		rel := path.Join(dir, pending[i])
+		if strings.HasSuffix(pending[i], "/") && len(rel) > len(dir) {
 			w.listObjects(c, rel, sources)
 		}
-		stem, isObject := strings.CutSuffix(todo[i], ".o")
+		stem, isObject := strings.CutSuffix(pending[i], ".o")
 		if !isObject {
 			continue
 		}
-		todo = append(todo, lists[stem]...)
+		pending = append(pending, lists[stem]...)
 		delete(lists, stem)
 		for _, suffix := range []string{".c", ".S"} {
 			if source := filepath.Join(w.source, dir, stem+suffix); exists(source) {
