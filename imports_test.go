@@ -12,7 +12,7 @@ var layers = [][]string{
 	{"syzlang", "internal/userinput", "internal/cachedir", "internal/cover", "internal/symbols", "internal/least"},
 	{"prog", "descriptions", "guest", "internal/kernel"},
 	{"internal/job", "internal/config", "internal/extract", "internal/yardstick"},
-	{"internal/wire", "internal/finding", "internal/mutate"},
+	{"internal/wire", "internal/finding", "internal/mutate", "internal/syzcompat", "internal/draft"},
 	{"internal/csource", "internal/explain"},
 	{"internal/vm", "internal/store", "internal/calls"},
 	{"internal/campaign", "internal/repro"},

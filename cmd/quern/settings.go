@@ -3,8 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
-	"io/fs"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -34,26 +32,6 @@ func newSettings(cmd *cobra.Command) *settings {
 	cmd.Flags().StringVar(&s.file, "config", "", "read settings from `FILE` (default "+config.DefaultFile+", if it exists)")
 	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error { return s.load(cmd) }
 	return s
-}
-
-func (s *settings) load(cmd *cobra.Command) error {
-	if s.file == "" {
-		if _, err := os.Stat(config.DefaultFile); errors.Is(err, fs.ErrNotExist) {
-			return nil
-		}
-		s.file = config.DefaultFile
-	}
-	merged, err := config.Load(s.file)
-	if err != nil {
-		return err
-	}
-	for name, override := range s.overrides {
-		if cmd.Flags().Changed(name) {
-			override(&merged)
-		}
-	}
-	s.Config = merged
-	return nil
 }
 
 // setting defines a flag that overrides one field of the file.

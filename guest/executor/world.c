@@ -16,6 +16,7 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include "machine.h"
 #include "setup.h"
 
 #define WORKDIR "/sandbox"
@@ -89,6 +90,7 @@ bool build_world(void)
 	    !reserve_fd(open("/dev/null", O_RDWR), FD_NULL))
 		fail("open /proc and /dev/null");
 	seed_random();
+	prepare_machine();
 	keep_jit_warm();
 	set_sysctls();
 	bool faults = enable_faults();

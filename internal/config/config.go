@@ -36,6 +36,9 @@ type Config struct {
 	Findings      uint16   `toml:"findings"`
 	Suppress      []string `toml:"suppress"`
 	OnFinding     string   `toml:"on_finding"`
+	Sandbox       string   `toml:"sandbox"`
+	Modules       []string `toml:"modules"`
+	BenchFile     string   `toml:"bench_file"`
 	// ReproShare is nil for the default, since zero switches reproduction off.
 	ReproShare *float64 `toml:"repro_share"`
 	VM         VM       `toml:"vm"`
@@ -48,6 +51,8 @@ type VM struct {
 	MemoryMB       uint32   `toml:"memory_mb"`
 	QEMU           string   `toml:"qemu"`
 	Cmdline        string   `toml:"cmdline"`
+	Devices        []string `toml:"devices"`
+	Disk           string   `toml:"disk"`
 	RebootAfter    uint32   `toml:"reboot_after"`
 	ProgramTimeout Duration `toml:"program_timeout"`
 	SilenceTimeout Duration `toml:"silence_timeout"`

@@ -30,6 +30,7 @@ type Reproducer struct {
 	// For the heading: the kernel's release, what was added to its command line, and the VM's CPUs.
 	Kernel, Cmdline string
 	CPUs            int
+	Sandbox         job.Sandbox
 	// Steps run one after another, each in a process of its own.
 	Steps []Step
 	// Repeat runs the steps without end. It implies Directory and IPC where the calls suggest them.

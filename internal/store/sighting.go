@@ -20,9 +20,10 @@ const (
 
 // Machine is what it takes, besides the kernel, to boot the same VM again.
 type Machine struct {
-	CPUs     int    `json:"cpus"`
-	MemoryMB int    `json:"memory_mb"`
-	Cmdline  string `json:"cmdline"`
+	CPUs     int         `json:"cpus"`
+	MemoryMB int         `json:"memory_mb"`
+	Cmdline  string      `json:"cmdline"`
+	Sandbox  job.Sandbox `json:"sandbox,omitempty"`
 }
 
 // Sighting is one time that a finding was seen.

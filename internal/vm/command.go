@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+
+	"github.com/quern-fuzz/quern/internal/job"
 )
 
 var kernelParameters = []string{
@@ -48,6 +50,10 @@ func (c *Config) machine(accel Accel, image, initramfs string) []string {
 	if accel == KVM {
 		cpu, accelerator = "host", "kvm"
 	}
+	parameters := strings.Join(kernelParameters, " ")
+	if c.Sandbox != job.NoSandbox {
+		parameters += " quern.sandbox=" + c.Sandbox.String()
+	}
 	return []string{
 		"-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-nic", "none",
 		"-accel", accelerator, "-cpu", cpu, "-smp", strconv.Itoa(c.CPUs), "-m", strconv.Itoa(c.MemoryMB),
@@ -55,7 +61,7 @@ func (c *Config) machine(accel Accel, image, initramfs string) []string {
 		// Reading the ACPI tables of the hot-plug slots would take a quarter of an emulated boot.
 		"-global", "PIIX4_PM.acpi-root-pci-hotplug=off", "-global", "PIIX4_PM.acpi-pci-hotplug-with-bridge-support=off",
 		"-kernel", image, "-initrd", initramfs,
-		"-append", strings.TrimSpace(strings.Join(kernelParameters, " ") + " " + c.Cmdline),
+		"-append", strings.TrimSpace(parameters + " " + c.Cmdline),
 	}
 }
 

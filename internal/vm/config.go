@@ -14,6 +14,7 @@ import (
 
 	"github.com/prometheus/procfs"
 
+	"github.com/quern-fuzz/quern/internal/job"
 	"github.com/quern-fuzz/quern/internal/kernel"
 	"github.com/quern-fuzz/quern/internal/userinput"
 )
@@ -51,6 +52,7 @@ type Config struct {
 	QEMU     string
 	// Cmdline is added to the kernel's command line.
 	Cmdline string
+	Sandbox job.Sandbox
 	// RebootAfter is the number of jobs that one boot runs. It bounds a history.
 	RebootAfter int
 	// ProgramTimeout is how long a job may run before its worker is killed.

@@ -1,0 +1,5 @@
+#pragma once
+
+static inline void prepare_machine(void)
+{
+}
