@@ -126,6 +126,7 @@ func (f shownFinding) writeText(w io.Writer) {
 	writeField(w, "garbled", f.Flaw)
 	writeField(w, "kernel", fmt.Sprintf("Linux %s, %s", f.Kernel.Release, f.Kernel.Dir))
 	writeField(w, "cmdline", f.Machine.Cmdline)
+	writeField(w, "sandbox", string(f.Machine.Sandbox))
 	writeExplanation(w, f.Explanation)
 	writeField(w, "reproducer", describeReproduction(f.Reproduction))
 	section := func(heading, text string) {

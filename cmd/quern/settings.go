@@ -10,8 +10,10 @@ import (
 	"github.com/quern-fuzz/quern/internal/config"
 	"github.com/quern-fuzz/quern/internal/finding"
 	"github.com/quern-fuzz/quern/internal/fuzz"
+	"github.com/quern-fuzz/quern/internal/job"
 	"github.com/quern-fuzz/quern/internal/kernel"
 	"github.com/quern-fuzz/quern/internal/store"
+	"github.com/quern-fuzz/quern/internal/userinput"
 	"github.com/quern-fuzz/quern/internal/vm"
 )
 
@@ -77,6 +79,8 @@ func (s *settings) addKernel(cmd *cobra.Command) {
 	setting(s, cmd.Flags().StringVar, "accel", "`auto`, kvm or tcg, which is emulation (default auto)",
 		func(c *config.Config) *string { return &c.VM.Accel })
 	setting(s, cmd.Flags().StringVar, "cmdline", "add `TEXT` to the kernel's command line", func(c *config.Config) *string { return &c.VM.Cmdline })
+	setting(s, cmd.Flags().StringVar, "sandbox", "run programs as root (`none`), as nobody (setuid), or as root of a user namespace (namespace) (default none)",
+		func(c *config.Config) *string { return &c.Sandbox })
 	cmd.Flags().BoolVar(&s.debug, "debug", false, "show the QEMU command and the console")
 }
 
@@ -103,7 +107,11 @@ func (s *settings) vmSettings(out *output) (vm.Config, error) {
 	if s.debug {
 		cfg.Debug = out
 	}
-	err := cfg.Complete()
+	var err error
+	if cfg.Sandbox, err = job.ParseSandbox(s.Sandbox); err != nil {
+		return cfg, userinput.Bad(err)
+	}
+	err = cfg.Complete()
 	return cfg, err
 }
 
@@ -137,6 +145,7 @@ func (s *settings) hook(out *output) fuzz.Hook {
 func (s *settings) likeSighting(cmd *cobra.Command, m store.Machine) {
 	s.VM.CPUs = cmp.Or(s.VM.CPUs, uint8(m.CPUs))
 	s.VM.MemoryMB = cmp.Or(s.VM.MemoryMB, uint32(m.MemoryMB))
+	s.Sandbox = cmp.Or(s.Sandbox, string(m.Sandbox))
 	if !cmd.Flags().Changed("cmdline") {
 		s.VM.Cmdline = cmp.Or(s.VM.Cmdline, m.Cmdline)
 	}

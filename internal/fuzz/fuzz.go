@@ -54,7 +54,7 @@ func Identify(cfg vm.Config) (store.Kernel, store.Machine, error) {
 	k := cfg.Kernel
 	config, err := os.ReadFile(filepath.Join(k.Dir, ".config"))
 	return store.Kernel{BuildID: k.BuildID, Release: k.Release, Dir: k.Dir, Config: string(config)},
-		store.Machine{CPUs: cfg.CPUs, MemoryMB: cfg.MemoryMB, Cmdline: cfg.Cmdline}, err
+		store.Machine{CPUs: cfg.CPUs, MemoryMB: cfg.MemoryMB, Cmdline: cfg.Cmdline, Sandbox: cfg.Sandbox}, err
 }
 
 // New records the start of a campaign, and starts no VM.

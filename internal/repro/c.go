@@ -15,7 +15,10 @@ func standalone(source []byte, title string) vm.Standalone {
 
 // InC returns a case for the C writer, with all the set-up that the executor has.
 func (c Case) InC(release string) csource.Reproducer {
-	r := csource.Reproducer{Title: c.Title, Kernel: release, Cmdline: c.Machine.Cmdline, CPUs: c.Machine.CPUs, Repeat: c.Repeat, Setup: csource.FullSetup}
+	r := csource.Reproducer{
+		Title: c.Title, Kernel: release, Cmdline: c.Machine.Cmdline, CPUs: c.Machine.CPUs, Sandbox: c.Machine.Sandbox,
+		Repeat: c.Repeat, Setup: csource.FullSetup,
+	}
 	for _, j := range c.Jobs {
 		r.Steps = append(r.Steps, csource.Step{Prog: j.Prog, Credentials: j.Credentials})
 	}

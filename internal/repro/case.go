@@ -42,7 +42,12 @@ type Heading struct {
 
 func readHeading(field func(name string) string) Heading {
 	cpus, _ := strconv.ParseUint(field("CPUs"), 10, 8) // as good as missing, or refused with the VM
-	return Heading{field("Title"), store.Machine{Cmdline: field("Cmdline"), CPUs: int(cpus)}}
+	m := store.Machine{Cmdline: field("Cmdline"), CPUs: int(cpus), Sandbox: job.Sandbox(field("Sandbox"))}
+	// An unknown one is kept, and refused with the VM.
+	if sandbox, err := job.ParseSandbox(string(m.Sandbox)); err == nil {
+		m.Sandbox = sandbox
+	}
+	return Heading{field("Title"), m}
 }
 
 var repeatLine = regexp.MustCompile(`(?m)^[ \t>]*# Repeat\b`)
@@ -58,6 +63,9 @@ func (c Case) Text() []byte {
 	}
 	if c.Machine.CPUs > 1 {
 		text = fmt.Appendf(text, "# CPUs: %d\n", c.Machine.CPUs)
+	}
+	if c.Machine.Sandbox != job.NoSandbox {
+		text = fmt.Appendf(text, "# Sandbox: %s\n", c.Machine.Sandbox)
 	}
 	if c.Repeat {
 		text = append(text, "# Repeat until it crashes.\n"...)
