@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -38,7 +39,8 @@ type subject struct {
 	target *syzlang.Target
 }
 
-// readSubject takes a finding's id, a log of a finding, a program, a history, or C.
+// readSubject takes a finding's id, a log of a finding, a program, a history, C, or syzkaller's
+// log, reproducer or directory of a crash.
 func (s *settings) readSubject(cmd *cobra.Command, arg string) (*subject, error) {
 	target, err := loadTarget(s.Descriptions)
 	if err != nil {
@@ -48,12 +50,21 @@ func (s *settings) readSubject(cmd *cobra.Command, arg string) (*subject, error)
 	if _, err := os.Stat(arg); errors.Is(err, fs.ErrNotExist) && findingID.MatchString(arg) {
 		return sub, s.readFinding(cmd, sub, arg)
 	}
-	text, err := userinput.ReadText(arg, maxSubject)
+	file, err := readSubjectFile(cmd, arg)
 	if err != nil {
 		return nil, err
 	}
-	if filepath.Ext(arg) != ".c" {
-		if sub.Script, err = repro.ParseScript(target, arg, text); err == nil {
+	text := file.text
+	if ext := filepath.Ext(file.path); ext != ".c" && ext != ".cprog" {
+		var script *repro.Script
+		if script, err = s.syzkallerScript(cmd, target, file); err != nil {
+			return nil, err
+		} else if script != nil {
+			sub.Script = *script
+			return sub, nil
+		}
+		if sub.Script, err = repro.ParseScript(target, file.path, text); err == nil {
+			sub.Title = cmp.Or(sub.Title, file.title)
 			s.likeSighting(cmd, sub.Machine)
 			return sub, nil
 		}
@@ -62,11 +73,12 @@ func (s *settings) readSubject(cmd *cobra.Command, arg string) (*subject, error)
 	report, isLog := finding.First(text)
 	if err == nil || !isLog && cSource.Match(text[:min(len(text), 1<<20)]) {
 		sub.Subject = repro.OfC(text)
+		sub.Title = cmp.Or(sub.Title, file.title)
 		s.likeSighting(cmd, sub.Machine)
 		return sub, nil
 	}
 	if !isLog {
-		return nil, userinput.Bad(err)
+		return nil, userinput.Bad(withDescriptionsHint(err))
 	}
 	if err := s.readFinding(cmd, sub, finding.New(finding.Crash, report.Title).ID); err != nil {
 		return nil, userinput.Errorf("%s reports %q, but has no programs to run, and the work directory has no such finding.\n"+

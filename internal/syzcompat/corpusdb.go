@@ -5,9 +5,7 @@ package syzcompat
 import (
 	"bufio"
 	"bytes"
-	"crypto/sha1"
 	"encoding/binary"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -38,6 +36,7 @@ const (
 	fileMagic   = "\xdb\xad\x0b\x00"
 	recordMagic = "\xad\x1b\xee\x0f"
 	fileVersion = 2
+	hashLength  = 40
 	// A manager minimizes the programs of an older corpus again.
 	corpusVersion = 5
 	// deleted is the sequence number of a record that removes its key.
@@ -174,11 +173,11 @@ func (c *Corpus) lose(at, size int, cause error) {
 
 // keepLive applies deletions and overwrites. DEFLATE has no checksum, so keys serve as one where they are hashes.
 func (c *Corpus) keepLive(all []placed) {
-	hashed := slices.ContainsFunc(all, func(r placed) bool { return r.Key == Key(r.Text) })
+	hashed := slices.ContainsFunc(all, func(r placed) bool { return r.Key == prog.Hash(r.Text) })
 	last := map[string]int{}
 	for i, r := range all {
 		_, known := last[r.Key]
-		if hashed && !known && r.Seq != deleted && len(r.Key) == 2*sha1.Size && r.Key != Key(r.Text) {
+		if hashed && !known && r.Seq != deleted && len(r.Key) == hashLength && r.Key != prog.Hash(r.Text) {
 			c.lose(r.start, r.end-r.start, errNotItsHash)
 			all[i].Seq = deleted
 			continue
@@ -247,12 +246,6 @@ func (u *unpacker) inflate(packed []byte) ([]byte, error) {
 	return bytes.Clone(u.text.Bytes()), nil
 }
 
-// Key is the name that syzkaller gives a program.
-func Key(text []byte) string {
-	sum := sha1.Sum(text)
-	return hex.EncodeToString(sum[:])
-}
-
 // WriteCorpus writes a corpus.db. What was at the path stays until the new file is whole.
 func WriteCorpus(path string, programs [][]byte) error {
 	f, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*")
@@ -285,7 +278,7 @@ func encodeCorpus(to io.Writer, programs [][]byte) error {
 		if err := deflater.Close(); err != nil {
 			return err
 		}
-		key := Key(text)
+		key := prog.Hash(text)
 		head := append(le.AppendUint32([]byte(recordMagic), uint32(len(key))), key...)
 		_, _ = w.Write(le.AppendUint32(le.AppendUint64(head, 0), uint32(packed.Len())))
 		_, _ = w.Write(packed.Bytes())
