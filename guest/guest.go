@@ -10,7 +10,6 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
-	"path"
 	"path/filepath"
 
 	"github.com/cavaliergopher/cpio"
@@ -44,7 +43,7 @@ func (p Program) Source() (fs.FS, error) { return fs.Sub(sources, string(p)) }
 // Initramfs returns the path of an initramfs that has p as /init, building it in dir unless it is
 // there already.
 func (p Program) Initramfs(ctx context.Context, dir string) (string, error) {
-	digest, err := p.digest()
+	digest, err := digestSources()
 	if err != nil {
 		return "", err
 	}
@@ -69,14 +68,11 @@ func (p Program) Initramfs(ctx context.Context, dir string) (string, error) {
 
 // Compile builds p in the empty directory dir, and returns the binary's path.
 func (p Program) Compile(ctx context.Context, dir string) (string, error) {
-	source, err := p.Source()
-	if err != nil {
+	// All of them, since the launcher includes a header of the executor's.
+	if err := os.CopyFS(dir, sources); err != nil {
 		return "", err
 	}
-	if err := os.CopyFS(dir, source); err != nil {
-		return "", err
-	}
-	files, err := fs.Glob(source, "*.c")
+	files, err := fs.Glob(sources, string(p)+"/*.c")
 	if err != nil {
 		return "", err
 	}
@@ -89,21 +85,18 @@ func (p Program) Compile(ctx context.Context, dir string) (string, error) {
 	return filepath.Join(dir, "init"), nil
 }
 
-func (p Program) digest() ([]byte, error) {
-	files, err := sources.ReadDir(string(p))
-	if err != nil {
-		return nil, err
-	}
+func digestSources() ([]byte, error) {
 	hash := sha256.New()
 	fmt.Fprintln(hash, flags)
-	for _, file := range files {
-		text, err := sources.ReadFile(path.Join(string(p), file.Name()))
-		if err != nil {
-			return nil, err
+	err := fs.WalkDir(sources, ".", func(name string, e fs.DirEntry, err error) error {
+		if err != nil || e.IsDir() {
+			return err
 		}
-		fmt.Fprintf(hash, "%s %d %s", file.Name(), len(text), text)
-	}
-	return hash.Sum(nil), nil
+		text, err := sources.ReadFile(name)
+		fmt.Fprintf(hash, "%s %d %s", name, len(text), text)
+		return err
+	})
+	return hash.Sum(nil), err
 }
 
 func packFile(binary, image string) error {

@@ -77,7 +77,9 @@ func (e *evidence) dossier(ctx context.Context, out *output, db *store.Store) (d
 	}
 	machine := vm.Config{QEMU: vm.DefaultQEMU, CPUs: seen.Machine.CPUs, MemoryMB: seen.Machine.MemoryMB, Cmdline: seen.Machine.Cmdline}
 	// Emulation works on every reader's machine.
-	d.QEMU = machine.Command(vm.Emulated, exportedImage, exportedInitramfs)
+	if d.QEMU, err = machine.Command(vm.Emulated, exportedImage, exportedInitramfs); err != nil {
+		return d, err
+	}
 	if k, gone := e.kernel(); gone != nil {
 		out.note(fmt.Sprintf("The folder has no %s, so build one from kernel.config: %v", exportedImage, gone))
 	} else if d.Extra[exportedImage], err = os.ReadFile(k.Image); err != nil {

@@ -58,6 +58,7 @@ func newKernelBuildCommand(out *output) *cobra.Command {
 	flags.StringVar(&spec.Compiler, "compiler", "gcc", "gcc, clang or the `path` of one")
 	flags.BoolVar(&spec.Lockdep, "lockdep", false, "check the order of locks")
 	flags.BoolVar(&spec.Kmemleak, "kmemleak", false, "build in the memory leak detector")
+	flags.BoolVar(&spec.AllModules, "all-modules", false, fmt.Sprintf("build the modules even if more than %d options are =m, as in a distribution's .config", kernel.MaxModules))
 	flags.IntVarP(&spec.Jobs, "jobs", "j", 0, "`number` of files to compile at once (default: one for each CPU)")
 	return cmd
 }

@@ -42,7 +42,7 @@ func (r *reproCommand) debug(ctx context.Context, sub *subject) error {
 		}
 	}
 	var printErr error
-	err = pool.Hold(ctx, source, r.out, func(socket string) {
+	err = pool.Hold(ctx, source, r.out, func(socket string, _ vm.Placement) {
 		held := heldVM{Socket: socket, Command: []string{"gdb", cfg.Kernel.Vmlinux}}
 		if cfg.Kernel.Source != "" {
 			held.Command = append(held.Command, "-d", cfg.Kernel.Source)

@@ -81,6 +81,11 @@ func (s *settings) addKernel(cmd *cobra.Command) {
 	setting(s, cmd.Flags().StringVar, "cmdline", "add `TEXT` to the kernel's command line", func(c *config.Config) *string { return &c.VM.Cmdline })
 	setting(s, cmd.Flags().StringVar, "sandbox", "run programs as root (`none`), as nobody (setuid), or as root of a user namespace (namespace) (default none)",
 		func(c *config.Config) *string { return &c.Sandbox })
+	setting(s, cmd.Flags().StringArrayVar, "module", "load a `MODULE`: a name, a .ko file or a directory of source, and then any NAME=VALUE parameters; may be repeated",
+		func(c *config.Config) *[]string { return &c.Modules })
+	setting(s, cmd.Flags().StringArrayVar, "device", "give QEMU one more -device, by its `SPEC`, such as edu; may be repeated",
+		func(c *config.Config) *[]string { return &c.VM.Devices })
+	setting(s, cmd.Flags().StringVar, "disk", "attach a raw or qcow2 `IMAGE` as /dev/vda; it is never changed", func(c *config.Config) *string { return &c.VM.Disk })
 	cmd.Flags().BoolVar(&s.debug, "debug", false, "show the QEMU command and the console")
 }
 
@@ -98,6 +103,8 @@ func (s *settings) vmSettings(out *output) (vm.Config, error) {
 		Accel:          vm.Accel(s.VM.Accel),
 		QEMU:           s.VM.QEMU,
 		Cmdline:        s.VM.Cmdline,
+		Devices:        s.VM.Devices,
+		Disk:           s.VM.Disk,
 		RebootAfter:    int(s.VM.RebootAfter),
 		ProgramTimeout: s.VM.ProgramTimeout.Duration,
 		Silence:        s.VM.SilenceTimeout.Duration,
@@ -115,11 +122,14 @@ func (s *settings) vmSettings(out *output) (vm.Config, error) {
 	return cfg, err
 }
 
-// vmConfig also finds the kernel, building it if need be, once the rest is known to be right.
+// vmConfig also finds the kernel and the modules, building them if need be, once the rest is known to be right.
 func (s *settings) vmConfig(ctx context.Context, out *output) (vm.Config, error) {
 	cfg, err := s.vmSettings(out)
 	if err == nil {
 		cfg.Kernel, err = resolveKernel(ctx, out, s.Kernel)
+	}
+	if err == nil {
+		cfg.Modules, err = cfg.Kernel.Modules(ctx, s.Modules, &buildProgress{out: out})
 	}
 	return cfg, err
 }

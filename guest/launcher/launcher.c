@@ -18,6 +18,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "../executor/machine.h"
+
 static char cmdline[4096];
 
 static void mount_new(const char *type, const char *dir, const char *options)
@@ -69,6 +71,7 @@ static void set_up(void)
 	int fd = open("/dev/urandom", O_WRONLY), bits = 256;
 	ioctl(fd, RNDADDTOENTCNT, &bits);
 	close(fd);
+	prepare_machine();
 	fd = socket(AF_INET, SOCK_DGRAM, 0);
 	ioctl(fd, SIOCSIFFLAGS, &(struct ifreq){.ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK});
 	close(fd);

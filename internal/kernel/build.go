@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -22,7 +24,9 @@ type Spec struct {
 	Compiler string   // "gcc", which is the default, "clang" or a path
 	Lockdep  bool
 	Kmemleak bool
-	Jobs     int // of make; the default is the number of CPUs
+	// AllModules builds the modules even if there are more than MaxModules.
+	AllModules bool
+	Jobs       int // of make; the default is the number of CPUs
 }
 
 // Progress hears how a build goes, one call at a time. A cache hit takes no Step.
@@ -43,6 +47,9 @@ func (silent) Note(string)      {}
 
 // layoutVersion is part of every key. Raise it when equal inputs come to give another result.
 const layoutVersion = "1"
+
+// publishedVersion is part of a published kernel's key. Raising it keeps the objects of the workspaces.
+const publishedVersion = "2"
 
 // A build is a Spec with its files read.
 type build struct {
@@ -155,7 +162,7 @@ func (b *build) setupKey() string {
 func (b *build) workspaceKey() string { return keyOf(b.setupKey(), b.source.identity()) }
 
 func (b *build) kernelKey() string {
-	parts := []string{b.setupKey(), b.source.digest}
+	parts := []string{b.setupKey(), b.source.digest, publishedVersion, strconv.FormatBool(b.spec.AllModules)}
 	for _, p := range b.patches {
 		parts = append(parts, string(p.text))
 	}
@@ -230,8 +237,9 @@ func (b *build) compile(ctx context.Context, workspaceDir, dir string) error {
 	}
 
 	b.progress.Step("Compiling")
-	done, total := 0, w.estimate(config, changed)
-	err = w.make(ctx, bootTarget, func() {
+	modules := b.moduleTarget(config)
+	done, total := 0, w.estimate(config, modules == allModules, changed)
+	err = w.make(ctx, strings.TrimSpace(bootTarget+" "+modules), func() {
 		done++
 		b.progress.Advance(done, max(total, done+1))
 	})
@@ -240,8 +248,8 @@ func (b *build) compile(ctx context.Context, workspaceDir, dir string) error {
 	}
 
 	b.progress.Step("Saving the kernel")
-	return w.publish(ctx, dir, files, b.patches, manifest{
+	return w.publish(ctx, dir, files, b.patches, modules, manifest{
 		Source: b.source.path, SourceDigest: b.source.digest, Profile: b.spec.Profile,
-		Compiler: b.compiler.version, Dropped: dropped, Built: time.Now().UTC(),
+		Compiler: b.compiler.version, CompilerPath: b.compiler.path, Dropped: dropped, Built: time.Now().UTC(),
 	})
 }

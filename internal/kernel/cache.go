@@ -30,6 +30,7 @@ var (
 	workspaceShelf = shelf{"kernel-workspaces", 6} // where make runs
 	tarballShelf   = shelf{"kernel-tarballs", 2}   // unpacked tarballs
 	digestShelf    = shelf{"kernel-digests", 16}   // what the user's files hashed to
+	moduleShelf    = shelf{"kernel-modules", 64}   // copies of out-of-tree source, built
 )
 
 const (

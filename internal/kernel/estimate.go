@@ -1,6 +1,7 @@
 package kernel
 
 import (
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -17,7 +18,15 @@ const linkObjects = 10
 
 // estimate guesses how many files make will compile. Asking make takes a minute, so this reads the
 // makefiles and overlooks their conditionals; it only scales a progress bar.
-func (w *workspace) estimate(c Config, changed []string) int {
+func (w *workspace) estimate(c Config, modules bool, changed []string) int {
+	if modules {
+		c = maps.Clone(c)
+		for option, value := range c {
+			if value == "m" {
+				c[option] = "y"
+			}
+		}
+	}
 	sources := map[string]string{} // by object
 	for _, dir := range append([]string{".", "lib"}, archObjectDirs...) {
 		w.listObjects(c, dir, sources)

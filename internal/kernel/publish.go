@@ -20,6 +20,7 @@ type manifest struct {
 	SourceDigest string    `json:"source_digest"`
 	Profile      string    `json:"profile"`
 	Compiler     string    `json:"compiler"`
+	CompilerPath string    `json:"compiler_path,omitempty"`
 	Patches      []string  `json:"patches,omitempty"` // in the kernel's directory, in order
 	Dropped      []string  `json:"dropped,omitempty"`
 	Built        time.Time `json:"built"`
@@ -35,13 +36,16 @@ func readManifest(dir string) (manifest, error) {
 }
 
 // publish assembles the kernel that make left, and moves it to dir in one step.
-func (w *workspace) publish(ctx context.Context, dir string, files index, patches []patch, m manifest) (err error) {
+func (w *workspace) publish(ctx context.Context, dir string, files index, patches []patch, modules string, m manifest) (err error) {
 	stage := filepath.Join(w.dir, "stage")
 	if err := os.RemoveAll(stage); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(stage)) }()
 	if err := w.copyProducts(stage); err != nil {
+		return err
+	}
+	if err := w.copyModules(stage, modules); err != nil {
 		return err
 	}
 	if err := w.linkSource(ctx, filepath.Join(stage, "source"), files); err != nil {

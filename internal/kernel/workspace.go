@@ -48,7 +48,7 @@ func (w *workspace) configPath() string { return filepath.Join(w.objects, ".conf
 // runningPath exists from the start of a make until one succeeds.
 func (w *workspace) runningPath() string { return filepath.Join(w.dir, "running") }
 
-// make runs one target, and calls onObject for each file that is compiled.
+// make runs targets, which spaces separate, and calls onObject for each file that is compiled.
 func (w *workspace) make(ctx context.Context, target string, onObject func()) error {
 	log, err := os.OpenFile(w.logPath(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
 	if err != nil {
@@ -59,7 +59,8 @@ func (w *workspace) make(ctx context.Context, target string, onObject func()) er
 	// So paths fit the published source, and equal inputs give an equal build id.
 	relative := fmt.Sprintf("-fdebug-prefix-map=%s=. -fdebug-prefix-map=%s=.", w.source, w.objects)
 	cmd := exec.Command("make", "-C", w.source, "O="+w.objects, "-j"+strconv.Itoa(w.jobs),
-		"ARCH="+makeArch, "CC="+w.compiler.path, "KCFLAGS="+relative, "KAFLAGS="+relative, target)
+		"ARCH="+makeArch, "CC="+w.compiler.path, "KCFLAGS="+relative, "KAFLAGS="+relative)
+	cmd.Args = append(cmd.Args, strings.Fields(target)...)
 	cmd.Env = append(toolEnvironment(), "KBUILD_BUILD_USER=quern", "KBUILD_BUILD_HOST=quern",
 		"KBUILD_BUILD_VERSION=1", "KBUILD_BUILD_TIMESTAMP=Thu Jan  1 00:00:00 UTC 1970")
 	output := &makeOutput{onObject: onObject}
@@ -91,7 +92,7 @@ func (o *makeOutput) Write(p []byte) (int, error) {
 			return len(p), nil
 		}
 		o.scanned += len(line) + 1
-		if bytes.HasPrefix(line, []byte("  CC  ")) || bytes.HasPrefix(line, []byte("  AS  ")) {
+		if bytes.HasPrefix(line, []byte("  CC ")) || bytes.HasPrefix(line, []byte("  AS  ")) {
 			o.onObject()
 		}
 	}

@@ -49,7 +49,7 @@ func spanAt[T comparable](spans []span[T], pc uint64) T {
 
 var errNoDebugInfo = errors.New("the kernel was built without debug information (CONFIG_DEBUG_INFO)")
 
-func readDebugInfo(f *elf.File) (*debugInfo, error) {
+func readDebugInfo(f *elf.File, read sectionReader) (*debugInfo, error) {
 	if f.Section(".debug_info") == nil {
 		return nil, errNoDebugInfo
 	}
@@ -60,7 +60,7 @@ func readDebugInfo(f *elf.File) (*debugInfo, error) {
 		}
 	}
 	var err error
-	if d.data, err = readDWARF(f); err == nil {
+	if d.data, err = readDWARF(f, read); err == nil {
 		err = d.index()
 	}
 	if err != nil {
@@ -73,7 +73,7 @@ func readDebugInfo(f *elf.File) (*debugInfo, error) {
 }
 
 // readDWARF is elf.File.DWARF without the locations of variables, which are large and of no use here.
-func readDWARF(f *elf.File) (*dwarf.Data, error) {
+func readDWARF(f *elf.File, read sectionReader) (*dwarf.Data, error) {
 	since5 := []string{"addr", "line_str", "str_offsets", "rnglists"}
 	sections := map[string][]byte{}
 	for _, name := range append([]string{"abbrev", "info", "line", "ranges", "str"}, since5...) {
@@ -82,7 +82,7 @@ func readDWARF(f *elf.File) (*dwarf.Data, error) {
 			continue
 		}
 		var err error
-		if sections[name], err = s.Data(); err != nil {
+		if sections[name], err = read(s); err != nil {
 			return nil, err
 		}
 	}

@@ -1,4 +1,4 @@
-// Package symbols maps the addresses of a vmlinux to functions, files and lines.
+// Package symbols maps the addresses of a vmlinux or a module to functions, files and lines.
 package symbols
 
 import (
@@ -25,7 +25,7 @@ type Symbol struct {
 	Size    uint64 // as the kernel prints it: the distance to the next symbol, padding included
 }
 
-// Table holds the symbols and the debug information of one vmlinux. It is safe for concurrent use.
+// Table holds the symbols and the debug information of one vmlinux or module. It is safe for concurrent use.
 // A compilation unit is decoded when an address first falls in it, and then kept.
 type Table struct {
 	code      []Symbol // by address
@@ -45,13 +45,20 @@ func Open(vmlinux string) (*Table, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading the symbols of %s: %w", vmlinux, err)
 	}
+	return newTable(f, all, (*elf.Section).Data), nil
+}
+
+// A sectionReader returns a section of debug information, ready to decode.
+type sectionReader func(*elf.Section) ([]byte, error)
+
+func newTable(f *elf.File, all []elf.Symbol, read sectionReader) *Table {
 	t := &Table{code: codeSymbols(f, all), byName: map[string][]Symbol{}}
 	for _, s := range t.code {
 		base := baseName(s.Name)
 		t.byName[base] = append(t.byName[base], s)
 	}
-	t.debug, t.noDetails = readDebugInfo(f)
-	return t, nil
+	t.debug, t.noDetails = readDebugInfo(f, read)
+	return t
 }
 
 // MissingLines says why the table has no files, lines or inlined frames. It is nil if it has them.

@@ -2,6 +2,7 @@ package vm
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"regexp"
@@ -35,6 +36,7 @@ type booted struct {
 	accel Accel
 	// frame is the channel's first page.
 	frame uint32
+	mover mover
 }
 
 func (p *Pool) attach(q *qemu, accel Accel, frame uint32) (*booted, error) {
@@ -42,8 +44,10 @@ func (p *Pool) attach(q *qemu, accel Accel, frame uint32) (*booted, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.TextStart, c.TextEnd = p.textStart, p.textEnd
-	return &booted{q, c, accel, frame}, nil
+	vm := &booted{qemu: q, channel: c, accel: accel, frame: frame}
+	c.TextStart = p.textStart
+	vm.mover, c.TextEnd = newMover(p.textEnd, p.cfg.Modules, q.modules)
+	return vm, nil
 }
 
 func (p *Pool) newConsole(id int) *console {
@@ -67,7 +71,9 @@ func (p *Pool) boot(ctx context.Context, id int, accel Accel) (*booted, error) {
 func (p *Pool) bootUntil(ctx context.Context, con *console, accel Accel, initramfs string, ready *regexp.Regexp) (*qemu, []string, error) {
 	matches := make(chan []string, 1)
 	var panicked atomic.Bool
+	modules := &loading{placed: Placement{}}
 	con.watch = func(line []byte) bool {
+		modules.watch(line)
 		if ready.Match(line) && len(matches) == 0 {
 			matches <- ready.FindStringSubmatch(string(line))
 		}
@@ -86,7 +92,9 @@ func (p *Pool) bootUntil(ctx context.Context, con *console, accel Accel, initram
 	for err == nil {
 		select {
 		case m := <-matches:
-			return q, m, nil
+			if q.modules, err = modules.result(p.cfg.Modules); err == nil {
+				return q, m, nil
+			}
 		case <-ctx.Done():
 			err = ctx.Err()
 		case <-q.exited:
@@ -102,7 +110,11 @@ func (p *Pool) bootUntil(ctx context.Context, con *console, accel Accel, initram
 		}
 	}
 	q.close()
-	return nil, nil, err
+	// Its console has ended, so nothing else reads or writes the failure.
+	if modules.failure != nil {
+		err = BootError{modules.failure}
+	}
+	return nil, nil, cmp.Or(refusedHardware(con.text()), err)
 }
 
 func (p *Pool) bootError(log []byte, panicked bool, otherwise string) error {

@@ -39,8 +39,9 @@ func FindQEMU(name string) (string, error) {
 }
 
 // Command returns the command with which a person boots the same machine, its console on their terminal.
-func (c *Config) Command(accel Accel, image, initramfs string) []string {
-	return append(append([]string{filepath.Base(c.QEMU)}, c.machine(accel, image, initramfs)...), "-serial", "stdio")
+func (c *Config) Command(accel Accel, image, initramfs string) ([]string, error) {
+	err := c.checkHardware()
+	return append(append([]string{filepath.Base(c.QEMU)}, c.machine(accel, image, initramfs)...), "-serial", "stdio"), err
 }
 
 // machine returns the arguments that the guest can tell.
@@ -54,7 +55,7 @@ func (c *Config) machine(accel Accel, image, initramfs string) []string {
 	if c.Sandbox != job.NoSandbox {
 		parameters += " quern.sandbox=" + c.Sandbox.String()
 	}
-	return []string{
+	return append([]string{
 		"-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-nic", "none",
 		"-accel", accelerator, "-cpu", cpu, "-smp", strconv.Itoa(c.CPUs), "-m", strconv.Itoa(c.MemoryMB),
 		"-machine", fmt.Sprintf("pc,max-ram-below-4g=%d,smm=off", lowRAM),
@@ -62,7 +63,7 @@ func (c *Config) machine(accel Accel, image, initramfs string) []string {
 		"-global", "PIIX4_PM.acpi-root-pci-hotplug=off", "-global", "PIIX4_PM.acpi-pci-hotplug-with-bridge-support=off",
 		"-kernel", image, "-initrd", initramfs,
 		"-append", strings.TrimSpace(parameters + " " + c.Cmdline),
-	}
+	}, c.hardware...)
 }
 
 // harness returns the arguments that link a VM to us: its RAM is descriptor 3, and its monitor 4.

@@ -1,6 +1,6 @@
 // Package vm runs jobs in QEMU.
 //
-// A VM has no disk, no network device and no share. Its RAM is a memory file that the host maps
+// A VM has no network that leads out, no share, and no disk that it can change. Its RAM is a memory file that the host maps
 // too; jobs go in and traces come out through pages of it, and the console is the only other link.
 // Nothing that the guest writes is trusted.
 package vm
@@ -53,6 +53,12 @@ type Config struct {
 	// Cmdline is added to the kernel's command line.
 	Cmdline string
 	Sandbox job.Sandbox
+	// Modules are loaded at boot, as Kernel.Modules gives them.
+	Modules []kernel.Module
+	// Devices are values of QEMU's -device. Those that would reach the host are refused.
+	Devices []string
+	// Disk is a raw or qcow2 image. Each VM starts with it as it is, and never changes it.
+	Disk string
 	// RebootAfter is the number of jobs that one boot runs. It bounds a history.
 	RebootAfter int
 	// ProgramTimeout is how long a job may run before its worker is killed.
@@ -70,6 +76,10 @@ type Config struct {
 	Note func(string)
 	// Debug, if set, gets the QEMU commands and the consoles.
 	Debug io.Writer
+
+	// hardware is QEMU's arguments for Devices and Disk.
+	hardware   []string
+	virtioDisk bool
 }
 
 // Complete fills in the defaults, and checks everything but the kernel.
@@ -94,7 +104,10 @@ func (c *Config) Complete() error {
 	case c.Count < 0 || c.Count > maxVMs:
 		return userinput.Errorf("there can be 1 to %d VMs, not %d", maxVMs, c.Count)
 	}
-	var err error
+	err := c.checkHardware()
+	if err != nil {
+		return err
+	}
 	if c.QEMU, err = FindQEMU(c.QEMU); err != nil || c.Count > 0 {
 		return err
 	}

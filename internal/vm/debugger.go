@@ -81,7 +81,7 @@ func (p *Pool) setBreakpoints(q *qemu) error {
 	err = conn.SetDeadline(time.Now().Add(monitorTimeout))
 	for _, address := range p.cfg.Breakpoints {
 		if err == nil {
-			err = s.breakAt(address)
+			err = s.breakAt(q.modules.Address(p.cfg.Modules, address))
 		}
 	}
 	if err == nil {

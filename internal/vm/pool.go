@@ -5,6 +5,7 @@ import (
 	"debug/elf"
 	"errors"
 	"fmt"
+	"os"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
@@ -23,6 +24,9 @@ type Pool struct {
 	cfg                Config
 	initramfs          string
 	textStart, textEnd uint64
+	// moduleArchive is the modules' part of an initramfs. With one, the whole is inMemory.
+	moduleArchive []byte
+	inMemory      *os.File
 	// What the pool shares with those that Single makes of it.
 	*learned
 }
@@ -44,7 +48,10 @@ func newPool(ctx context.Context, cfg Config, init guest.Program) (*Pool, error)
 	if err := cfg.Complete(); err != nil {
 		return nil, err
 	}
-	var err error
+	err := cfg.checkDiskDriver()
+	if err != nil {
+		return nil, err
+	}
 	p := &Pool{cfg: cfg, learned: &learned{}}
 	if p.textStart, p.textEnd, err = textRange(cfg.Kernel.Vmlinux); err != nil {
 		return nil, userinput.Errorf("%s: %w", cfg.Kernel.Vmlinux, err)
@@ -53,8 +60,10 @@ func newPool(ctx context.Context, cfg Config, init guest.Program) (*Pool, error)
 	if err != nil {
 		return nil, err
 	}
-	p.initramfs, err = init.Initramfs(ctx, dir)
-	return p, err
+	if p.initramfs, err = init.Initramfs(ctx, dir); err != nil {
+		return nil, err
+	}
+	return p, p.addModules()
 }
 
 func textRange(vmlinux string) (start, end uint64, err error) {

@@ -30,6 +30,8 @@ type qemu struct {
 	console *console
 	keys    io.WriteCloser
 	process *os.Process
+	// modules is known once it has booted.
+	modules Placement
 	// exited is closed when the process has ended and its console is read to the end.
 	exited chan struct{}
 	status *os.ProcessState

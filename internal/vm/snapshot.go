@@ -20,9 +20,10 @@ import (
 type snapshot struct {
 	devices []byte
 	// ram has the runs of pages that are not zero, each at its own offset.
-	ram   *os.File
-	runs  []run
-	frame uint32
+	ram     *os.File
+	runs    []run
+	frame   uint32
+	modules Placement
 }
 
 type run struct{ from, to int64 }
@@ -85,7 +86,7 @@ func (vm *booted) save() (*snapshot, error) {
 		return nil, err
 	}
 	defer stream.Close()
-	s := &snapshot{frame: vm.frame}
+	s := &snapshot{frame: vm.frame, modules: vm.modules}
 	if s.devices, err = io.ReadAll(stream); err != nil {
 		return nil, err
 	}
@@ -146,6 +147,7 @@ func (p *Pool) restore(id int, accel Accel, s *snapshot) (*booted, error) {
 		return nil, err
 	}
 	var vm *booted
+	q.modules = s.modules
 	if err = q.load(s); err == nil {
 		vm, err = p.attach(q, accel, s.frame)
 	}

@@ -82,7 +82,7 @@ func (p *Pool) launch(ctx context.Context, source []byte, cmdline string) (*qemu
 		return nil, err
 	}
 	defer func() { _ = os.Remove(image.Name()) }() // QEMU has read it
-	_, err = image.Write(archive)
+	_, err = image.Write(append(archive, p.moduleArchive...))
 	if err := errors.Join(err, image.Close()); err != nil {
 		return nil, err
 	}
@@ -154,7 +154,7 @@ func (p *Pool) RunStandalone(ctx context.Context, s Standalone) (*Ran, error) {
 // Hold boots a VM and stops it just before a standalone program starts. It tells ready the socket at
 // which gdb can attach, and then copies the console until ctx ends or the debugger kills the VM. A
 // panic does not end the VM.
-func (p *Pool) Hold(ctx context.Context, source []byte, console io.Writer, ready func(socket string)) error {
+func (p *Pool) Hold(ctx context.Context, source []byte, console io.Writer, ready func(socket string, modules Placement)) error {
 	q, err := p.launch(ctx, source, " panic=0")
 	if err != nil {
 		return err
@@ -175,7 +175,7 @@ func (p *Pool) Hold(ctx context.Context, source []byte, console io.Writer, ready
 	if err != nil {
 		return err
 	}
-	ready(socket)
+	ready(socket, q.modules)
 	select {
 	case <-ctx.Done():
 	case <-q.exited:

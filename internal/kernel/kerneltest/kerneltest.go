@@ -34,6 +34,12 @@ bzImage: $(objects)
 	@cd $(O) && cp vmlinux arch/x86/boot/bzImage && touch System.map include/generated/autoconf.h
 	@mkdir -p $(O)/mm && touch $(O)/mm/table.h && echo 6.12.0-tiny > $(O)/include/config/kernel.release
 	@[ $(O) = . ] || ln -sfn $(CURDIR) $(O)/source
+
+modules_prepare: bzImage
+	@cd $(O) && mkdir -p scripts/mod && touch scripts/mod/modpost scripts/mod/modpost.o && echo vmlinux > vmlinux.symvers
+
+modules: modules_prepare
+	@cd $(O) && echo mm/extra.o > modules.order && touch mm/extra.ko && echo all > Module.symvers
 `
 
 // Slab is the content of mm/slab.c.
