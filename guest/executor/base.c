@@ -16,6 +16,7 @@
 
 static int kmsg = -1, serial = -1;
 char *complaint;
+enum sandbox sandbox;
 
 void open_console(void)
 {
@@ -65,15 +66,6 @@ long must(long rc, const char *what)
 	return rc;
 }
 
-bool reserve_fd(int fd, int to)
-{
-	if (fd < 0)
-		return false;
-	bool moved = dup2(fd, to) == to;
-	close(fd);
-	return moved;
-}
-
 bool write_at(int dir, const char *path, const char *text)
 {
 	int fd = openat(dir, path, O_WRONLY);
@@ -118,11 +110,11 @@ void wake(uint32_t *word)
 	syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, INT_MAX);
 }
 
-// Zero is the idle policy.
+// Zero is the idle policy. What a call starts, such as a thread of io_uring, is not real-time.
 void set_priority(int priority)
 {
 	struct sched_param param = {.sched_priority = priority};
-	must(syscall(SYS_sched_setscheduler, 0, priority ? SCHED_FIFO : SCHED_IDLE, &param), "set priority");
+	must(syscall(SYS_sched_setscheduler, 0, (priority ? SCHED_FIFO : SCHED_IDLE) | SCHED_RESET_ON_FORK, &param), "set priority");
 }
 
 void pin_to(unsigned cpu)

@@ -16,9 +16,9 @@
 
 // The executor's descriptors sit at the top of a worker's table, where calls may not name them.
 enum {
-	FD_RESERVED = 224,
+	FD_RESERVED = 216,
 	FD_KCOV = FD_RESERVED,
-	FD_STAT = FD_KCOV + CALLERS,
+	FD_STAT = FD_KCOV + BUFFERS,
 	FD_FAIL_NTH = FD_STAT + CALLERS,
 	FD_PROC = FD_FAIL_NTH + CALLERS,
 	FD_SYSCTL,
@@ -26,6 +26,8 @@ enum {
 	FD_NULL,
 	FD_CHANNEL,
 	FD_FILTER,
+	FD_MONITOR,
+	// The last few are named in setup.h.
 	FD_LIMIT = 256,
 };
 
@@ -55,11 +57,12 @@ extern char *complaint;
 #define COMPLAINT_SIZE 200
 #define EXIT_BROKEN 67
 
-// Moves an open descriptor to one of the reserved numbers.
-bool reserve_fd(int fd, int to);
 bool write_at(int dir, const char *path, const char *text);
 // Returns zeroed memory that init shares with the workers.
 void *map_shared(size_t size);
+
+// The sandbox of the whole boot, from the kernel's command line.
+extern enum sandbox { SANDBOX_NONE, SANDBOX_SETUID, SANDBOX_NAMESPACE } sandbox;
 
 uint64_t now_micros(void);
 void nap(uint32_t micros);

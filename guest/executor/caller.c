@@ -12,6 +12,7 @@
 #include "channel.h"
 #include "guard.h"
 #include "memory.h"
+#include "pseudo.h"
 #include "setup.h"
 #include "syscalls.h"
 
@@ -22,6 +23,8 @@
 #define SCHEDULE_WAIT_MICROS 100000
 // The latest that a call is preempted by the next one: about as long as a heavy call is emulated.
 #define COLLIDE_MICROS 400
+#define REMOTE_NAPS 10
+#define REMOTE_NAP_MICROS 1000
 
 struct run run;
 struct caller callers[CALLERS];
@@ -46,7 +49,10 @@ static void adopt_settings(struct caller *self, struct settings *have)
 	bool first = have->collect < 0;
 	if (run.cpus > 1 && (first || have->cpu != self->cpu))
 		pin_to(have->cpu = self->cpu);
-	if (first || memcmp(&have->credentials, &job->credentials, sizeof(job->credentials))) {
+	if (sandbox == SANDBOX_SETUID) {
+		if (first)
+			become_nobody();
+	} else if (first || memcmp(&have->credentials, &job->credentials, sizeof(job->credentials))) {
 		take_credentials(&job->credentials, &have->credentials);
 		have->credentials = job->credentials;
 	}
@@ -61,7 +67,7 @@ static bool open_own_file(struct caller *caller, const char *name, int flags, in
 {
 	char path[64];
 	snprintf(path, sizeof(path), "self/task/%d/%s", caller->tid, name);
-	return reserve_fd(openat(FD_PROC, path, flags), to);
+	return move_fd(openat(FD_PROC, path, flags), to);
 }
 
 static void arm_fault(struct caller *self, uint32_t index, unsigned nth)
@@ -89,7 +95,7 @@ static void disarm_fault(struct caller *caller)
 }
 
 // In assembly, so that there is one instruction at which a program's calls are made.
-long raw_syscall(uint64_t number, const uint64_t args[6]);
+long raw_syscall(uint64_t number, const uint64_t args[MAX_ARGS]);
 extern const char syscall_site[], syscall_done[];
 __asm__(".pushsection .text\n"
 	"raw_syscall: mov %rdi, %rax\n"
@@ -127,19 +133,34 @@ static bool is_error(long value)
 	return value < 0 && value >= -4095;
 }
 
-static long invoke(const struct call *call, const uint64_t args[6])
+static long invoke(const struct call *call, const uint64_t args[MAX_ARGS])
 {
+	if (call->number >= FIRST_PSEUDO)
+		return pseudo_call(call->number, args);
 	long value = raw_syscall(call->number, args);
 	if (value == 0 && forks(call->number))
 		_exit(0);
 	return value;
 }
 
-static void note_dirt(const struct call *call, const uint64_t args[6], long value)
+static void note_dirt(const struct call *call, const uint64_t args[MAX_ARGS], long value)
 {
 	uint32_t dirt = dirt_of(call->number, args, is_error(value) ? -1 : value & INT64_MAX);
 	if (dirt)
 		SET_BITS(run.dirt, dirt);
+}
+
+// Kernel threads run only while the callers sleep, and add their traces when they are done.
+static void await_remote(uint32_t begin)
+{
+	uint32_t seen = begin;
+	for (int naps = 0; naps < REMOTE_NAPS; naps++) {
+		nap(REMOTE_NAP_MICROS);
+		uint32_t now = trace_position(REMOTE);
+		if (now == seen && now != begin)
+			return;
+		seen = now;
+	}
 }
 
 // Returns false if the lane went on without this thread.
@@ -147,8 +168,9 @@ static bool make_call(struct caller *self, uint32_t index)
 {
 	const struct call *call = &calls_of(run.job)[index];
 	struct result *result = &results_of(run.job)[index];
-	uint64_t args[6];
+	uint64_t args[MAX_ARGS];
 	copy_in(run.job, call, args);
+	result->remote_begin = trace_position(REMOTE);
 	if (is_refused(call->number, args)) {
 		result->error = EPERM;
 		SET_BITS(result->flags, CALL_STARTED | CALL_RETURNED | CALL_REFUSED);
@@ -174,6 +196,8 @@ static bool make_call(struct caller *self, uint32_t index)
 		note_dirt(call, args, invoke(call, args));
 	bool kept = SWAP_IF(self->ticket, index + 1, 0);
 	SET_BITS(result->flags, CALL_RETURNED);
+	if (call->remote && !is_error(value))
+		await_remote(result->remote_begin);
 	return kept;
 }
 
@@ -275,6 +299,7 @@ static void *caller_main(void *arg)
 {
 	struct caller *self = arg;
 	STORE(self->tid, syscall(SYS_gettid));
+	set_priority(PRIORITY_CALLER);
 	// A thread inherits its ids, so it cannot assume any.
 	struct settings settings = {.collect = -1, .credentials = {.uid = getuid(), .gid = getgid()}};
 	for (;;) {

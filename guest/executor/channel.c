@@ -7,16 +7,21 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "setup.h"
+
 // Every page that is mapped makes a fork and an exit slower, and the host keeps jobs near the start
 // of the channel. The rest is mapped only when a job reaches it.
 #define NARROW_SIZE (32 * PAGE)
 #define WIDE_SIZE (CHANNEL_PAGES * PAGE)
+// What a kernel thread may record for one piece of work.
+#define REMOTE_SECTION_WORDS (32 << 10)
 
 struct control *control;
 static bool wide = true;
+static uint32_t remote_start;
 
 // KCOV's counter of each buffer.
-static volatile uint64_t *counter[CALLERS];
+static volatile uint64_t *counter[BUFFERS];
 
 // Outlives the workers, as the buffers do.
 static struct {
@@ -45,7 +50,7 @@ static void *map_buffer(int fd, size_t pages, uint32_t *frames_out)
 
 static void open_kcov(int fd)
 {
-	if (!reserve_fd(open("/sys/kernel/debug/kcov", O_RDWR), fd))
+	if (!move_fd(open("/sys/kernel/debug/kcov", O_RDWR), fd))
 		fail("open kcov (CONFIG_KCOV)");
 }
 
@@ -67,9 +72,9 @@ void open_channel(uint32_t features)
 		control->frames[i] = frames[i];
 
 	buffer = map_shared(PAGE);
-	char *first_pages = map_shared(CALLERS * PAGE);
+	char *first_pages = map_shared(BUFFERS * PAGE);
 	uint32_t *trace_frames = (uint32_t *)((char *)control + PAGE);
-	for (unsigned i = 0; i < CALLERS; i++) {
+	for (unsigned i = 0; i < BUFFERS; i++) {
 		open_kcov(FD_KCOV + i);
 		char *area = map_buffer(FD_KCOV + i, TRACE_PAGES, trace_frames + i * TRACE_PAGES);
 		// Only the host reads traces. The pages with the counters are kept, in one page table.
@@ -79,8 +84,15 @@ void open_channel(uint32_t features)
 		buffer[i].record_words = 1;
 	}
 	control->features = features | (has_comparisons() ? FEATURE_COMPARISONS : 0);
+	// Every worker inherits init's handle, which the kernel passes along with work that it defers.
+	struct kcov_remote_arg remote = {.trace_mode = KCOV_TRACE_PC, .area_size = REMOTE_SECTION_WORDS, .common_handle = 1};
+	ioctl(FD_KCOV + REMOTE, KCOV_REMOTE_ENABLE, &remote);
+}
+
+void announce_channel(void)
+{
 	STORE(control->magic, CHANNEL_MAGIC);
-	say("channel at frame %u", frames[0]);
+	say("channel at frame %u", control->frames[0]);
 }
 
 void narrow_channel(void)
@@ -141,4 +153,19 @@ uint32_t trace_reclaim(unsigned caller)
 void trace_hold(unsigned caller)
 {
 	buffer[caller].held_until = LOAD(control->started);
+}
+
+void trace_open_remote(void)
+{
+	// The host is always a little behind, so a busy buffer has to be waited for.
+	while (trace_position(REMOTE) && trace_reclaim(REMOTE) < TRACE_WORDS / 2)
+		nap(250);
+	remote_start = trace_position(REMOTE);
+}
+
+void trace_close_remote(struct job *job)
+{
+	job->remote_end = trace_position(REMOTE);
+	if (job->remote_end != remote_start)
+		trace_hold(REMOTE);
 }

@@ -5,8 +5,9 @@
 
 extern struct control *control;
 
-// Init opens the buffers once for the whole boot, and tells the host where they are.
+// Init opens the buffers once for the whole boot, and later tells the host where they are.
 void open_channel(uint32_t features);
+void announce_channel(void);
 // Unmaps most of the queue, before a fork.
 void narrow_channel(void);
 // May map the queue anew, so no other thread may be running a job.
@@ -34,3 +35,7 @@ void trace_close(struct result *result);
 uint32_t trace_reclaim(unsigned caller);
 // Keeps a buffer until the host has read the running job.
 void trace_hold(unsigned caller);
+// Makes room in the remote buffer, before a job.
+void trace_open_remote(void);
+// Ends a job's remote trace at the current position.
+void trace_close_remote(struct job *job);

@@ -1,10 +1,13 @@
 #include "guard.h"
 
+#include <asm/prctl.h>
 #include <fcntl.h>
 #include <linux/bpf.h>
 #include <linux/ethtool.h>
+#include <linux/fanotify.h>
 #include <linux/fs.h>
 #include <linux/kcov.h>
+#include <linux/netlink.h>
 #include <linux/sched.h>
 #include <linux/sockios.h>
 #include <net/if.h>
@@ -12,23 +15,29 @@
 #include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/ptrace.h>
 #include <sys/shm.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include "memory.h"
+#include "pseudo.h"
 #include "syscalls.h"
 
 // A call that is not in the table below may change the process.
 struct rule {
 	bool known, refused;
 	uint8_t fds; // a bit for each argument that is a descriptor
-	uint8_t dirt;
+	uint16_t dirt;
 };
 
 #define MAX_MAP_ENTRIES 4096
 #define MAX_MAP_BYTES (1u << 20)
+#define MAX_POLL_MS 20
+#define REGISTER_RING_FDS 20
+// Programs' mappings that name no address lie this far below the executor at most.
+#define MAPPED_ZONE (1ull << 30)
 
 #define ARG(n) (1 << (n))
 #define RULE(name, fd_args, leaves) [SYS_##name] = {.known = true, .fds = (fd_args), .dirt = (leaves)}
@@ -98,7 +107,22 @@ static const struct rule rules[] = {
 	PLAIN(getpid), PLAIN(gettid), PLAIN(getppid), PLAIN(getpgid), PLAIN(getpgrp), PLAIN(getsid), PLAIN(getuid),
 	PLAIN(geteuid), PLAIN(getgid), PLAIN(getegid), PLAIN(getresuid), PLAIN(getresgid), PLAIN(getgroups),
 	PLAIN(getrlimit), PLAIN(getrusage), PLAIN(getrandom), PLAIN(getcpu), PLAIN(uname), PLAIN(sysinfo),
-	PLAIN(times), PLAIN(capget), PLAIN(sched_yield), PLAIN(bpf),
+	PLAIN(times), PLAIN(capget), PLAIN(sched_yield), PLAIN(bpf), PLAIN(getitimer), PLAIN(getpriority),
+	PLAIN(ioprio_get), PLAIN(sched_getaffinity), PLAIN(sched_getattr), PLAIN(sched_getparam),
+	PLAIN(sched_getscheduler), PLAIN(sched_rr_get_interval), PLAIN(sched_get_priority_max),
+	PLAIN(sched_get_priority_min), PLAIN(get_robust_list), PLAIN(get_mempolicy), PLAIN(kcmp), PLAIN(sysfs),
+	PLAIN(wait4), PLAIN(waitid), PLAIN(timer_gettime), PLAIN(timer_getoverrun), PLAIN(restart_syscall),
+	PLAIN(perf_event_open), ON_FD(pidfd_getfd), ON_FD(process_madvise), PLAIN(statmount), PLAIN(listmount),
+
+	// The mount API, as far as it attaches nothing, and io_uring.
+	PLAIN(fsopen), ON_FD(fsconfig), ON_FD(fsmount), ON_FD(open_tree), PLAIN(io_uring_setup), ON_FD(io_uring_enter),
+	ON_FD(io_uring_register),
+
+	PLAIN(syz_create_resource), PLAIN(syz_emit_ethernet), PLAIN(syz_emit_vhci), PLAIN(syz_extract_tcp_res),
+	RULE(syz_genetlink_get_family_id, ARG(1), 0), PLAIN(syz_init_net_socket), PLAIN(syz_io_uring_complete),
+	PLAIN(syz_io_uring_modify_offsets), ON_FD(syz_io_uring_run), RULE(syz_io_uring_setup, 0, DIRT_RINGS),
+	PLAIN(syz_io_uring_submit), PLAIN(syz_open_dev), PLAIN(syz_open_procfs), ON_FD(syz_open_pts),
+	PLAIN(syz_pidfd_open), RULE(syz_read_part_table, 0, DIRT_LOOP),
 };
 
 static struct rule rule_for(uint32_t number)
@@ -138,6 +162,7 @@ static bool is_refused_ioctl(uint32_t command)
 {
 	switch (command) {
 	case TIOCCONS:
+	case TIOCSSERIAL: // points a port at any memory
 	case FIFREEZE:
 	case _IOR('X', 125, uint32_t): // shuts a file system down
 	case KCOV_INIT_TRACE:
@@ -183,7 +208,17 @@ static bool makes_huge_map(uint32_t command, const void *attributes)
 	return map.entries > MAX_MAP_ENTRIES || (element < 1u << 30 && element * map.entries > MAX_MAP_BYTES);
 }
 
-bool is_refused(uint32_t number, const uint64_t args[6])
+// Nothing else runs while the thread that polls a ring waits for work, which is a second by default.
+static bool polls_long(const void *parameters)
+{
+	struct {
+		uint32_t entries[2], flags, cpu, idle_ms;
+	} ring;
+	const uint32_t polls = 2;
+	return copy_guarded(&ring, parameters, sizeof(ring)) && ring.flags & polls && ring.idle_ms - 1 >= MAX_POLL_MS;
+}
+
+bool is_refused(uint32_t number, const uint64_t args[MAX_ARGS])
 {
 	struct rule rule = rule_for(number);
 	if (rule.refused)
@@ -199,6 +234,18 @@ bool is_refused(uint32_t number, const uint64_t args[6])
 	case SYS_close_range:
 		// Nothing is ever executed, so marking descriptors does no harm.
 		return !(args[2] & CLOSE_RANGE_CLOEXEC) && (uint32_t)args[0] < FD_LIMIT && (uint32_t)args[1] >= FD_RESERVED;
+	case SYS_io_uring_setup:
+		return polls_long((const void *)args[1]);
+	case SYS_fanotify_mark:
+		// Nobody would answer, and the file's user could not be killed.
+		return args[2] & (FAN_OPEN_PERM | FAN_ACCESS_PERM | FAN_OPEN_EXEC_PERM);
+	case SYS_ptrace:
+		return args[0] == PTRACE_TRACEME;
+	case SYS_arch_prctl:
+		return (uint32_t)args[0] == ARCH_SET_FS;
+	case SYS_prlimit64:
+		// Workers inherit init's limits.
+		return (uint32_t)args[0] == 1;
 	case SYS_mknod:
 		return is_forbidden_device(args[1], args[2]);
 	case SYS_mknodat:
@@ -245,7 +292,8 @@ bool is_refused(uint32_t number, const uint64_t args[6])
 bool changes_mounts(uint32_t number)
 {
 	return number == SYS_mount || number == SYS_umount2 || number == SYS_pivot_root ||
-	       number == SYS_move_mount || number == SYS_mount_setattr;
+	       number == SYS_move_mount || number == SYS_mount_setattr || number == SYS_fspick ||
+	       number == SYS_syz_mount_image;
 }
 
 bool forks(uint32_t number)
@@ -267,7 +315,7 @@ static uint32_t dirt_of_shmat(int id, long address)
 }
 
 // These can fail half-way.
-static uint32_t dirt_in_memory(uint32_t number, const uint64_t args[6], long value)
+static uint32_t dirt_in_memory(uint32_t number, const uint64_t args[MAX_ARGS], long value)
 {
 	switch (number) {
 	case SYS_mmap:
@@ -278,6 +326,8 @@ static uint32_t dirt_in_memory(uint32_t number, const uint64_t args[6], long val
 		if (value >= 0)
 			return remapped(args[0], args[1]) | remapped(value, args[2]);
 		return remapped(args[0], args[1]) | (args[3] & MREMAP_FIXED ? remapped(args[4], args[2]) : 0);
+	case SYS_syz_io_uring_setup:
+		return value >= 0 ? remapped(EXECUTOR_BASE - MAPPED_ZONE, MAPPED_ZONE) : 0;
 	case SYS_shmat:
 		return value >= 0 ? dirt_of_shmat(args[0], value) : 0;
 	case SYS_munmap:
@@ -323,7 +373,8 @@ static uint32_t dirt_of_ioctl(uint32_t command, uint64_t argument)
 	}
 	bool network = _IOC_TYPE(command) == 0x89 && _IOC_NR(command) >= _IOC_NR(SIOCADDRT);
 	bool tun = _IOC_TYPE(command) == 'T' && _IOC_NR(command) >= 200;
-	return network || tun ? DIRT_NETWORK : 0;
+	bool loop = _IOC_TYPE(command) == 0x4c || _IOC_TYPE(command) == 0x12;
+	return network ? DIRT_NETWORK : tun ? DIRT_ANNOUNCED : loop ? DIRT_LOOP : 0;
 }
 
 static bool option_changes_network(uint32_t level, uint32_t option)
@@ -350,7 +401,25 @@ void destroy_aio_contexts(void)
 		syscall(SYS_io_destroy, aio_contexts[--aio_count]);
 }
 
-static uint32_t dirt_by_arguments(uint32_t number, const uint64_t args[6])
+static uint32_t dirt_of_socket(int family, int protocol)
+{
+	if (family == AF_UNIX || family == AF_INET || family == AF_INET6 || family == AF_PACKET)
+		return 0;
+	if (family != AF_NETLINK)
+		return DIRT_NETWORK;
+	switch (protocol) {
+	case NETLINK_USERSOCK:
+	case NETLINK_SOCK_DIAG:
+	case NETLINK_KOBJECT_UEVENT:
+		return 0;
+	case NETLINK_ROUTE:
+	case NETLINK_GENERIC:
+		return DIRT_ANNOUNCED;
+	}
+	return DIRT_NETWORK;
+}
+
+static uint32_t dirt_by_arguments(uint32_t number, const uint64_t args[MAX_ARGS])
 {
 	switch (number) {
 	case SYS_close:
@@ -366,18 +435,18 @@ static uint32_t dirt_by_arguments(uint32_t number, const uint64_t args[6])
 		return dirt_of_ioctl(args[1], args[2]);
 	case SYS_setsockopt:
 		return option_changes_network(args[1], args[2]) ? DIRT_NETWORK : 0;
-	case SYS_socket: {
-		// Netlink and its like can reconfigure anything.
-		int family = args[0];
-		return family == AF_UNIX || family == AF_INET || family == AF_INET6 || family == AF_PACKET ? 0 : DIRT_NETWORK;
-	}
+	case SYS_socket:
+		return dirt_of_socket(args[0], args[2]);
+	case SYS_io_uring_register:
+		// A thread keeps the rings that it registers.
+		return (uint8_t)args[1] == REGISTER_RING_FDS ? DIRT_PROCESS : 0;
 	case SYS_io_setup:
 		return note_aio_context((const void *)args[1]);
 	}
 	return 0;
 }
 
-uint32_t dirt_of(uint32_t number, const uint64_t args[6], long value)
+uint32_t dirt_of(uint32_t number, const uint64_t args[MAX_ARGS], long value)
 {
 	uint32_t dirt = dirt_in_memory(number, args, value);
 	if (value < 0)

@@ -14,13 +14,16 @@ enum dirt {
 	DIRT_STDIO = 32,
 	DIRT_SIGNALS = 64,
 	DIRT_AIO = 128,
+	DIRT_ANNOUNCED = 256, // the network may have changed, in ways that rtnetlink announces
+	DIRT_LOOP = 512,
+	DIRT_RINGS = 1024,
 };
 
-bool is_refused(uint32_t number, const uint64_t args[6]);
+bool is_refused(uint32_t number, const uint64_t args[MAX_ARGS]);
 // Whether the call needs a mount namespace of its own.
 bool changes_mounts(uint32_t number);
 // Whether the call may return twice.
 bool forks(uint32_t number);
 // Returns the dirt of a call that returned value, which is negative for an error.
-uint32_t dirt_of(uint32_t number, const uint64_t args[6], long value);
+uint32_t dirt_of(uint32_t number, const uint64_t args[MAX_ARGS], long value);
 void destroy_aio_contexts(void);

@@ -17,6 +17,7 @@
 
 #include "channel.h"
 #include "guard.h"
+#include "network.h"
 #include "worker.h"
 #include "world.h"
 
@@ -36,6 +37,9 @@ static bool in_our_vm(void)
 	int fd = open("/proc/cmdline", O_RDONLY);
 	bool ours = read(fd, cmdline, sizeof(cmdline) - 1) > 0 && strstr(cmdline, "quern.guest=1");
 	close(fd);
+	sandbox = strstr(cmdline, "quern.sandbox=setuid")      ? SANDBOX_SETUID
+		  : strstr(cmdline, "quern.sandbox=namespace") ? SANDBOX_NAMESPACE
+							       : SANDBOX_NONE;
 	return ours;
 }
 
@@ -102,6 +106,8 @@ static void finish_job(enum ending ending, uint64_t start)
 		if ((result->flags & (CALL_STARTED | CALL_RETURNED)) == CALL_STARTED)
 			trace_close(result);
 	}
+	if (job->ending == ENDED_CLEAN)
+		trace_close_remote(job);
 	job->micros = now_micros() - start;
 	if (job->ending == ENDED_CLEAN)
 		job->ending = ending;
@@ -116,7 +122,9 @@ static void clean_up_after(const struct bequest *bequest)
 		return;
 	sweep_workdir(true);
 	sweep_ipc();
-	if (!bequest->orderly || bequest->dirt & DIRT_NETWORK)
+	if (!bequest->orderly || bequest->dirt & DIRT_LOOP)
+		sweep_loops();
+	if (!bequest->orderly || bequest->dirt & DIRT_NETWORK || (bequest->dirt & DIRT_ANNOUNCED && network_changed()))
 		renew_network();
 }
 
@@ -131,7 +139,9 @@ int main(void)
 	struct bequest *bequest = map_shared(PAGE);
 	complaint = bequest->complaint;
 	open_channel(faults ? FEATURE_FAULTS : 0);
+	enter_world();
 	prepare_workers();
+	announce_channel();
 
 	for (int stillborn = 0; stillborn < MAX_STILLBORN;) {
 		*bequest = (struct bequest){0};

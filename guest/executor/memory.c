@@ -1,6 +1,5 @@
 #include "memory.h"
 
-#include <setjmp.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -72,6 +71,13 @@ void catch_faults(void)
 	sigaction(SIGBUS, &action, NULL);
 }
 
+void escape_faults(sigjmp_buf *to)
+{
+	__atomic_signal_fence(__ATOMIC_SEQ_CST);
+	on_fault = to;
+	__atomic_signal_fence(__ATOMIC_SEQ_CST);
+}
+
 // Under emulation the string instructions of memcpy and memset take a step for every byte.
 // A null source gives zeros.
 static void copy_words(volatile char *to, const char *from, size_t size)
@@ -91,11 +97,9 @@ bool copy_guarded(void *to, const void *from, size_t size)
 		on_fault = NULL;
 		return false;
 	}
-	on_fault = &escape;
-	__atomic_signal_fence(__ATOMIC_SEQ_CST);
+	escape_faults(&escape);
 	copy_words(to, from, size);
-	__atomic_signal_fence(__ATOMIC_SEQ_CST);
-	on_fault = NULL;
+	escape_faults(NULL);
 	return true;
 }
 
@@ -118,7 +122,7 @@ static struct op *first_op(struct job *job, const struct call *call)
 static struct op *next_op(struct op *op)
 {
 	size_t extra = 0;
-	if (op->kind == OP_WRITE || op->kind == OP_CAPTURE)
+	if (op->kind == OP_WRITE || op->kind == OP_CAPTURE || op->kind == OP_IMAGE)
 		extra = (op->len + 7) & ~7u;
 	else if (op->kind == OP_VAR_TO_MEM || op->kind == OP_VAR_TO_ARG)
 		extra = sizeof(struct adjust);
@@ -158,9 +162,9 @@ static void write_var(const struct op *op)
 	copy_guarded(address_of(op), bytes, op->len);
 }
 
-void copy_in(struct job *job, const struct call *call, uint64_t args[6])
+void copy_in(struct job *job, const struct call *call, uint64_t args[MAX_ARGS])
 {
-	for (int i = 0; i < 6; i++)
+	for (unsigned i = 0; i < MAX_ARGS; i++)
 		args[i] = call->args[i];
 	struct op *op = first_op(job, call);
 	for (uint32_t i = 0; i < call->ops_before; i++, op = next_op(op)) {
@@ -170,6 +174,8 @@ void copy_in(struct job *job, const struct call *call, uint64_t args[6])
 			write_var(op);
 		else if (op->kind == OP_VAR_TO_ARG && LOAD(var_set[op->var]))
 			args[op->addr] = adjusted_var(op);
+		else if (op->kind == OP_IMAGE)
+			args[op->addr] = (uint64_t)(op + 1);
 	}
 }
 

@@ -1,6 +1,8 @@
 // The data area: filling it for a call, reading results from it, and putting it back.
 #pragma once
 
+#include <setjmp.h>
+
 #include "base.h"
 
 void map_data_area(void);
@@ -9,12 +11,14 @@ void map_data_area(void);
 uint64_t fence_executor(void);
 // A program may have unmapped or protected any page, so every access can fault.
 void catch_faults(void);
+// Makes a fault in this thread jump there, or end the worker if that is NULL.
+void escape_faults(sigjmp_buf *to);
 // Returns false if the copy faulted.
 bool copy_guarded(void *to, const void *from, size_t size);
 
 void forget_vars(unsigned count);
 // Carries out the ops before a call, and completes its arguments.
-void copy_in(struct job *job, const struct call *call, uint64_t args[6]);
+void copy_in(struct job *job, const struct call *call, uint64_t args[MAX_ARGS]);
 // Carries out the ops after a call that succeeded.
 void copy_out(struct job *job, const struct call *call, uint64_t value);
 

@@ -19,6 +19,12 @@
 #define TRACE_PAGES 512u
 #define TRACE_WORDS (TRACE_PAGES * PAGE / 8)
 
+// One more buffer has the traces of kernel threads that work for a worker.
+#define REMOTE CALLERS
+#define BUFFERS (CALLERS + 1)
+
+#define MAX_ARGS 8u
+#define FIRST_PSEUDO 1024u
 #define MAX_SEQUENCES 4u
 #define MAX_VARS 4096u
 #define NONE 0xffffu
@@ -78,11 +84,13 @@ struct job {
 	uint16_t calls, setup_calls, sequences, vars;
 	struct sequence sequence[MAX_SEQUENCES];
 	uint32_t results_at, calls_at;
-	uint32_t size, unused;
+	uint32_t size;
+	uint32_t remote_end; // by the guest; see struct result
+	uint64_t devices;    // the network devices that it names
 };
 
 struct call {
-	uint64_t args[6];
+	uint64_t args[MAX_ARGS];
 	uint32_t number;
 	uint32_t ops_at; // ops_before, then ops_after
 	uint32_t ops_before, ops_after;
@@ -91,7 +99,7 @@ struct call {
 	uint16_t fail_nth, rerun;
 	uint16_t patience_ms; // how long it may sleep before the sequence goes on
 	uint16_t async;
-	uint32_t unused;
+	uint32_t remote; // it leaves work to a kernel thread, which is waited for
 };
 
 enum op_kind {
@@ -101,6 +109,7 @@ enum op_kind {
 	OP_VAR_TO_ARG, // addr is the argument's index
 	OP_MEM_TO_VAR,
 	OP_CAPTURE,    // copy len bytes from addr to the space that follows, padded to 8
+	OP_IMAGE,      // point argument addr at the len bytes that follow, padded to 8
 };
 
 enum format {
@@ -132,8 +141,9 @@ enum call_flag {
 };
 
 // The call's trace is the words from begin up to end of a caller's buffer, not counting word 0.
+// Its remote trace is from remote_begin up to that of the next call, or to the job's remote_end.
 struct result {
 	uint64_t value;
 	uint32_t flags, error;
-	uint32_t caller, begin, end, unused;
+	uint32_t caller, begin, end, remote_begin;
 };

@@ -4,7 +4,8 @@
 // in the kernel's style. An include lists the names for which a reproducer needs it.
 #pragma once
 
-#include <fcntl.h> // open openat
+#include <errno.h> // errno
+#include <fcntl.h> // open openat fcntl
 #include <linux/capability.h> // __user_cap_header_struct CAP_SYS_BOOT
 #include <linux/random.h> // RNDADDTOENTCNT
 #include <net/if.h> // ifreq
@@ -18,7 +19,7 @@
 #include <sys/resource.h> // setrlimit
 #include <sys/socket.h> // socket
 #include <sys/syscall.h> // SYS_capget SYS_setresuid
-#include <unistd.h> // close syscall
+#include <unistd.h> // close dup2 syscall
 
 // Whoever includes this supplies these.
 long must(long rc, const char *what);
@@ -26,6 +27,39 @@ bool write_at(int dir, const char *path, const char *text);
 void set_sysctl(const char *name, const char *value);
 
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
+
+/* Descriptors from here on are not for the calls. */
+#define HELPER_FDS 216
+
+#define TAP_FD 253
+
+#define FIRST_NETWORK_FD 254
+
+#define VHCI_FD 255
+
+static inline long fail_with(int error)
+{
+	errno = error;
+	return -1;
+}
+
+static inline bool move_fd(int fd, int to)
+{
+	bool moved = fd >= 0 && dup2(fd, to) == to;
+
+	close(fd);
+	return moved;
+}
+
+/* Renumbers a descriptor that is needed only for a moment, so that those of the calls stay in order. */
+static inline int set_aside(int fd)
+{
+	int aside = fd < 0 ? -1 : fcntl(fd, F_DUPFD, HELPER_FDS - 16), error = errno;
+
+	close(fd);
+	errno = error;
+	return aside;
+}
 
 /* Small, because filling it is the slowest thing that a program can do with files. */
 static inline void mount_workdir(const char *path)
@@ -39,6 +73,8 @@ static inline void new_network(void)
 	struct ifreq loopback = { .ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK };
 	int sock;
 
+	if (fcntl(FIRST_NETWORK_FD, F_GETFD) < 0)
+		move_fd(open("/proc/self/ns/net", O_RDONLY), FIRST_NETWORK_FD);
 	/* Without namespaces, the one network that there is has to do. */
 	unshare(CLONE_NEWNET);
 	sock = socket(AF_INET, SOCK_DGRAM, 0);
@@ -46,6 +82,8 @@ static inline void new_network(void)
 		return;
 	must(ioctl(sock, SIOCSIFFLAGS, &loopback), "bring lo up");
 	close(sock);
+	/* A user namespace takes only the first, which names no group that it lacks. */
+	set_sysctl("net/ipv4/ping_group_range", "0 0");
 	set_sysctl("net/ipv4/ping_group_range", "0 2147483647");
 	/* A closed connection must not keep its port from the next run. */
 	set_sysctl("net/ipv4/tcp_max_tw_buckets", "0");
@@ -62,6 +100,8 @@ static inline void set_sysctls(void)
 	set_sysctl("kernel/hung_task_panic", "1");
 	set_sysctl("kernel/softlockup_panic", "1");
 	set_sysctl("kernel/printk", "7 4 1 7");
+	/* There are no modules to find, and looking for one starts a process. */
+	set_sysctl("kernel/modprobe", "\n");
 	set_sysctl("debug/exception-trace", "0");
 	set_sysctl("vm/oom_dump_tasks", "0");
 	set_sysctl("vm/oom_kill_allocating_task", "1");
@@ -170,4 +210,27 @@ static inline void set_capabilities(uint64_t wanted)
 		caps[i].effective = caps[i].permitted & wanted >> 32 * i;
 	}
 	must(syscall(SYS_capset, &header, caps), "capset");
+}
+
+/* Becomes the user nobody for good. Raw calls again: this is for one thread. */
+static inline void become_nobody(void)
+{
+	syscall(SYS_setgroups, 0, NULL);
+	must(syscall(SYS_setresgid, 65534, 65534, 65534), "set the gid");
+	must(syscall(SYS_setresuid, 65534, 65534, 65534), "set the uid");
+	prctl(PR_SET_DUMPABLE, 1);
+}
+
+/* Becomes root of a new user namespace, with mounts, IPC and a host name that it owns. */
+static inline void enter_user_namespace(void)
+{
+	/* Real-time priorities will no longer come with a capability. */
+	set_limit(RLIMIT_RTPRIO, 20);
+	set_limit(RLIMIT_NICE, 20);
+	must(unshare(CLONE_NEWUSER | CLONE_NEWNS), "enter a user namespace (CONFIG_USER_NS)");
+	write_at(AT_FDCWD, "/proc/self/setgroups", "deny");
+	write_at(AT_FDCWD, "/proc/self/uid_map", "0 0 1");
+	write_at(AT_FDCWD, "/proc/self/gid_map", "0 0 1");
+	unshare(CLONE_NEWIPC);
+	unshare(CLONE_NEWUTS);
 }

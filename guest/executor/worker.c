@@ -12,6 +12,8 @@
 #include "channel.h"
 #include "guard.h"
 #include "memory.h"
+#include "network.h"
+#include "pseudo.h"
 #include "setup.h"
 #include "syscalls.h"
 #include "watcher.h"
@@ -33,6 +35,7 @@ void prepare_workers(void)
 	catch_interrupts();
 	catch_faults();
 
+	_Static_assert(FD_RESERVED == HELPER_FDS && FD_MONITOR < TAP_FD, "setup.h has these numbers");
 	_Static_assert(FD_LIMIT == 256, "set_limits has this number");
 	set_limits(fence_executor() + (256 << 20));
 	set_limit(RLIMIT_STACK, 1 << 20);
@@ -73,8 +76,11 @@ static void close_program_fds(void)
 }
 
 // Returns false if the worker cannot be trusted with another job.
-static bool undo(struct job *job, uint32_t dirt)
+static bool undo(struct job *job)
 {
+	if (run.dirt & DIRT_ANNOUNCED && network_changed())
+		run.dirt |= DIRT_NETWORK;
+	uint32_t dirt = run.dirt;
 	if (dirt & (DIRT_PROCESS | DIRT_NETWORK))
 		return false;
 	if (dirt & DIRT_STDIO)
@@ -85,6 +91,10 @@ static bool undo(struct job *job, uint32_t dirt)
 		destroy_aio_contexts();
 	if (!restore_memory(job))
 		return false;
+	if (dirt & DIRT_RINGS)
+		forget_rings();
+	if (dirt & DIRT_LOOP)
+		sweep_loops();
 	if (dirt & DIRT_CWD) {
 		umask(0);
 		if (fchdir(FD_WORKDIR) < 0)
@@ -109,16 +119,19 @@ void work(struct bequest *bequest)
 		bool own_mounts = needs_own_mounts(job);
 		if (used && (own_mounts || job->flags & JOB_FRESH))
 			break;
-		if (own_mounts) {
-			must(unshare(CLONE_NEWNS), "unshare the mounts");
-			enter_workdir();
-		}
+		if (own_mounts)
+			take_own_mounts();
 
 		uint64_t start = bequest->job_start = now_micros();
 		ADD(control->started, 1);
 		run.dirt = own_mounts ? DIRT_PROCESS : 0;
 		forget_vars(job->vars);
-		job->ending = !run_calls(job) ? ENDED_STUCK : undo(job, run.dirt) ? ENDED_CLEAN : ENDED_RETIRED;
+		prepare_network(job);
+		prepare_pseudo_calls(job);
+		trace_open_remote();
+		bool finished = run_calls(job);
+		trace_close_remote(job);
+		job->ending = !finished ? ENDED_STUCK : undo(job) ? ENDED_CLEAN : ENDED_RETIRED;
 		job->micros = now_micros() - start;
 		if (job->ending != ENDED_CLEAN) {
 			// Init finishes the job, so that a crash in this exit is still laid to it.

@@ -4,6 +4,8 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/filter.h>
+#include <linux/loop.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
@@ -17,6 +19,7 @@
 #include <unistd.h>
 
 #include "machine.h"
+#include "network.h"
 #include "setup.h"
 
 #define WORKDIR "/sandbox"
@@ -24,6 +27,7 @@
 #define DEBUGFS "/sys/kernel/debug"
 #define GET_INODE_FLAGS _IOR('f', 1, long)
 #define MAX_DEPTH 16
+#define LOOPS 8
 
 static struct stat pristine;
 
@@ -50,7 +54,7 @@ static void keep_jit_warm(void)
 {
 	struct sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
 	struct sock_fprog filter = {1, &drop};
-	if (reserve_fd(socket(AF_UNIX, SOCK_DGRAM, 0), FD_FILTER))
+	if (move_fd(socket(AF_UNIX, SOCK_DGRAM, 0), FD_FILTER))
 		setsockopt(FD_FILTER, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof(filter));
 }
 
@@ -79,15 +83,14 @@ bool build_world(void)
 	open_console();
 	mount_new("sysfs", "/sys");
 	mount_new("debugfs", DEBUGFS);
-	// Terminals and message queues are optional.
+	// Terminals are optional.
 	mkdir("/dev/pts", 0755);
 	mount("devpts", "/dev/pts", "devpts", 0, "ptmxmode=0666");
 	mkdir(MQUEUES, 0755);
-	mount("mqueue", MQUEUES, "mqueue", 0, NULL);
 	mkdir(WORKDIR, 0755);
 
-	if (!reserve_fd(open("/proc", O_PATH), FD_PROC) || !reserve_fd(open("/proc/sys", O_PATH), FD_SYSCTL) ||
-	    !reserve_fd(open("/dev/null", O_RDWR), FD_NULL))
+	if (!move_fd(open("/proc", O_PATH), FD_PROC) || !move_fd(open("/proc/sys", O_PATH), FD_SYSCTL) ||
+	    !move_fd(open("/dev/null", O_RDWR), FD_NULL))
 		fail("open /proc and /dev/null");
 	seed_random();
 	prepare_machine();
@@ -95,16 +98,31 @@ bool build_world(void)
 	set_sysctls();
 	bool faults = enable_faults();
 	lock_down();
+	return faults;
+}
+
+void enter_world(void)
+{
+	if (sandbox == SANDBOX_NAMESPACE)
+		enter_user_namespace();
+	// Message queues are optional.
+	mount("mqueue", MQUEUES, "mqueue", 0, NULL);
 	renew_workdir();
 	renew_network();
-	return faults;
 }
 
 void enter_workdir(void)
 {
-	if (!reserve_fd(open(WORKDIR, O_DIRECTORY), FD_WORKDIR))
+	if (!move_fd(open(WORKDIR, O_DIRECTORY), FD_WORKDIR))
 		fail("open " WORKDIR);
 	must(fchdir(FD_WORKDIR), "enter " WORKDIR);
+}
+
+void take_own_mounts(void)
+{
+	must(unshare(CLONE_NEWNS), "unshare the mounts");
+	mount_workdir(WORKDIR);
+	enter_workdir();
 }
 
 void renew_workdir(void)
@@ -115,9 +133,31 @@ void renew_workdir(void)
 	must(fstat(FD_WORKDIR, &pristine), "stat " WORKDIR);
 }
 
-void renew_network(void)
+// Detaches every loop device, and leaves the first few.
+void sweep_loops(void)
 {
-	new_network();
+	int control = open("/dev/loop-control", O_RDWR);
+	DIR *nodes = control < 0 ? NULL : opendir("/dev");
+	unsigned missing = nodes ? (1 << LOOPS) - 1 : 0;
+	for (struct dirent *entry; nodes && (entry = readdir(nodes));) {
+		unsigned number;
+		char partition;
+		if (sscanf(entry->d_name, "loop%u%c", &number, &partition) != 1)
+			continue;
+		int loop = openat(dirfd(nodes), entry->d_name, O_RDONLY | O_NONBLOCK);
+		ioctl(loop, LOOP_CLR_FD);
+		close(loop);
+		if (number < LOOPS)
+			missing &= ~(1u << number);
+		else
+			ioctl(control, LOOP_CTL_REMOVE, number);
+	}
+	for (unsigned number = 0; number < LOOPS; number++)
+		if (missing >> number & 1)
+			ioctl(control, LOOP_CTL_ADD, number);
+	if (nodes)
+		closedir(nodes);
+	close(control);
 }
 
 static bool empty_directory(int dir, int depth)

@@ -5,12 +5,16 @@
 
 // Mounts and configures everything once after boot. Returns whether faults can be injected.
 bool build_world(void);
+// Enters the sandbox's namespaces, and makes the first working directory and network.
+void enter_world(void);
 
 // Each of these puts one part back as it was at boot.
 void renew_workdir(void);
-void renew_network(void);
+void sweep_loops(void);
 void sweep_ipc(void);
 // Empties the working directory. It is renewed if that fails or the directory itself was changed.
 void sweep_workdir(bool check_attributes);
+// Gives the worker a mount namespace, and a working directory that it may remount.
+void take_own_mounts(void);
 // Enters the working directory that is mounted now.
 void enter_workdir(void);

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/quern-fuzz/quern/guest"
 	"github.com/quern-fuzz/quern/prog"
 )
 
@@ -11,6 +12,9 @@ import (
 // Descriptions add those to say what has to come first, and they would only puzzle a reader.
 func passed(c *prog.Call) []prog.Arg {
 	args := c.Args
+	if c.Desc.Pseudo {
+		return args[:min(len(args), guest.PseudoCalls()[c.Desc.Base].Arguments)]
+	}
 	takes := slices.IndexFunc(byArguments[:], func(names string) bool {
 		return slices.Contains(strings.Fields(names), c.Desc.Base)
 	})

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/quern-fuzz/quern/guest"
 	"github.com/quern-fuzz/quern/prog"
 	"github.com/quern-fuzz/quern/syzlang"
 )
@@ -198,17 +199,47 @@ func (c *callWriter) argument(a prog.Arg) string {
 	return text
 }
 
+// callee returns the function that makes the call, and its arguments.
+func (c *callWriter) callee() (function string, args []string) {
+	for _, a := range c.passed {
+		text := c.argument(a)
+		if c.Desc.Pseudo && isPointer(a) {
+			text = "(long)" + parenthesized(text)
+		}
+		args = append(args, text)
+	}
+	if !c.Desc.Pseudo {
+		return c.w.use("syscall"), slices.Insert(args, 0, c.w.constant(syzlang.Value{Name: "SYS_" + c.Desc.Base, Val: c.Desc.Number}, decimal))
+	}
+	for len(args) < guest.PseudoCalls()[c.Desc.Base].Arguments {
+		args = append(args, "0")
+	}
+	return c.w.use(c.Desc.Base), args
+}
+
+func isPointer(a prog.Arg) bool {
+	if u, ok := a.(*prog.Union); ok {
+		return isPointer(u.Option)
+	}
+	_, ok := a.(*prog.Pointer)
+	return ok
+}
+
+func parenthesized(text string) string {
+	if strings.HasPrefix(text, "DATA + ") {
+		return "(" + text + ")"
+	}
+	return text
+}
+
 // invoke makes the call, with its properties. The fetches are done if it succeeds.
 func (c *callWriter) invoke(fetches []string) []string {
-	args := []string{c.w.constant(syzlang.Value{Name: "SYS_" + c.Desc.Base, Val: c.Desc.Number}, decimal)}
-	for _, a := range c.passed {
-		args = append(args, c.argument(a))
-	}
+	function, args := c.callee()
 	made := func(depth int, lead string) string {
 		if slices.Contains(forking, c.Desc.Base) {
-			return invocation(depth, lead+c.w.use("exit_in_child")+"(", c.w.use("syscall"), args) + ")"
+			return invocation(depth, lead+c.w.use("exit_in_child")+"(", function, args) + ")"
 		}
-		return invocation(depth, lead, c.w.use("syscall"), args)
+		return invocation(depth, lead, function, args)
 	}
 	repeated := func(times int) string {
 		return fmt.Sprintf("for (int i = 0; i < %d; i++)\n%s;", times, indent(made(2, "")))

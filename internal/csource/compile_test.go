@@ -2,12 +2,15 @@ package csource
 
 import (
 	"flag"
+	"maps"
 	"math/rand/v2"
 	"os/exec"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/quern-fuzz/quern/guest"
 	"github.com/quern-fuzz/quern/internal/job"
 	"github.com/quern-fuzz/quern/internal/mutate"
 	"github.com/quern-fuzz/quern/prog"
@@ -80,7 +83,8 @@ func TestGeneratedProgramsCompile(t *testing.T) {
 func TestEveryHelperCompilesAlone(t *testing.T) {
 	t.Parallel()
 	var sources [][]byte
-	for _, name := range strings.Fields("try_load load as_text exit_in_child fail_nth start_thread start_racing wait_for_threads run set_ids") {
+	for _, name := range slices.AppendSeq(strings.Fields(`try_load load as_text exit_in_child fail_nth start_thread start_racing wait_for_threads
+		run set_ids add_tap add_device add_bluetooth become_nobody enter_user_namespace`), maps.Keys(guest.PseudoCalls())) {
 		w := &writer{used: map[string]bool{name: true}, functions: []string{"void *used = " + name + ";\n"}}
 		sources = append(sources, []byte(w.file("")))
 	}

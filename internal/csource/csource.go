@@ -52,6 +52,8 @@ type writer struct {
 	tags, functionNames, sharedNames scope
 	shared                           []sharedResource
 	types, functions                 []string
+	sandbox                          job.Sandbox
+	world                            network
 }
 
 func newWriter() *writer {
@@ -80,6 +82,7 @@ func Write(r Reproducer) ([]byte, error) {
 		r.Setup |= Likely(r.Steps) & (Directory | IPC)
 	}
 	w := newWriter()
+	w.sandbox, w.world = r.Sandbox, networkOf(r.Steps)
 	names := []string{"reproduce"}
 	for i, step := range r.Steps {
 		if len(r.Steps) > 1 {

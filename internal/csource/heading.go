@@ -5,6 +5,8 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/quern-fuzz/quern/internal/job"
 )
 
 var escape = regexp.MustCompile(`\\x[0-9a-f]{2}`)
@@ -45,6 +47,9 @@ func heading(r Reproducer) string {
 	}
 	if r.CPUs > 1 {
 		lines = append(lines, "CPUs: "+strconv.Itoa(r.CPUs))
+	}
+	if r.Sandbox != job.NoSandbox {
+		lines = append(lines, "Sandbox: "+inComment(r.Sandbox.String()))
 	}
 	lines = append(lines, "",
 		"This is meant to crash the kernel. Run it only in a virtual machine, as root:", "",

@@ -42,7 +42,7 @@ var (
 
 var helpers = sync.OnceValue(func() *library {
 	lib := &library{headers: map[string]string{}}
-	for _, source := range []string{basicsSource, guest.Setup, helpersSource} {
+	for _, source := range slices.Concat([]string{basicsSource}, guest.Shared(), []string{helpersSource}) {
 		for _, m := range includeLine.FindAllStringSubmatch(source, -1) {
 			for name := range strings.FieldsSeq(m[2]) {
 				lib.headers[name] = m[1]

@@ -43,9 +43,11 @@ const (
 	Descriptors
 	// Thread makes the calls in a second thread, which shares its descriptors and is not the leader.
 	Thread
+	// Tap is the device syz_tun, with its addresses and routes.
+	Tap
 
 	// FullSetup is all of them.
-	FullSetup = Thread<<1 - 1
+	FullSetup = Tap<<1 - 1
 )
 
 type part struct {
@@ -61,7 +63,8 @@ var parts = []part{
 	{FixedAddresses, "addresses", "", false},
 	{Sysctls, "sysctls", "set_sysctls();", true},
 	{Entropy, "entropy", "seed_random();", true},
-	{Network, "network", "new_network();", true},
+	{Network, "network", "", false},
+	{Tap, "tap", "", false},
 	{Directory, "directory", "enter_empty_directory();", false},
 	{IPC, "ipc", "new_ipc_namespace();", false},
 	{Session, "session", "setsid();", false},
@@ -114,6 +117,12 @@ func (w *writer) globalSetup(setup Setup) []string {
 	if w.used["enable_faults"] {
 		lines = append(lines, "enable_faults();")
 	}
+	if w.sandbox == job.Namespace {
+		lines = append(lines, w.statement("enter_user_namespace();"))
+	}
+	if !w.world.changes {
+		lines = append(lines, w.networkSetup(setup)...)
+	}
 	return lines
 }
 
@@ -124,8 +133,13 @@ func (w *writer) processSetup(setup Setup, who *job.Credentials) []string {
 		who = &job.Credentials{Capabilities: math.MaxUint64}
 	}
 	var lines []string
+	if w.world.changes {
+		lines = w.networkSetup(setup)
+	}
 	for _, p := range parts {
 		switch {
+		case p.Setup == Capabilities && w.sandbox == job.Setuid:
+			lines = append(lines, w.statement("become_nobody();"))
 		case setup&p.Setup == 0 || p.global:
 		case p.Setup == Capabilities:
 			if who.UID != 0 || who.GID != 0 {
@@ -144,6 +158,8 @@ var hints = map[Setup][]string{
 	// The kernel knows a futex or a request by its address, from one call to the next.
 	FixedAddresses: {"futex", "io_cancel", "set_robust_list"},
 	Entropy:        {"getrandom"},
+	Network | Tap:  {"syz_emit_ethernet", "syz_extract_tcp_res"},
+	Directory:      {"syz_read_part_table"},
 	IPC:            {"msg", "sem", "shm", "mq_"},
 	Signals:        {"kill", "tkill", "tgkill", "rt_sig", "rt_tgsig", "signalfd", "pidfd_send_signal"},
 }
@@ -178,7 +194,6 @@ func (c *call) suggests() Setup {
 		setup |= RealTime
 	}
 	if c.Desc.Base == "socket" && len(c.Args) > 0 {
-		const unixFamily = 1
 		if family, ok := c.Args[0].(*prog.Int); !ok || family.Value() != unixFamily {
 			setup |= Network
 		}

@@ -31,6 +31,10 @@ func survey(pc *prog.Call) (*call, error) {
 	if err := wire.CanRun(pc.Desc); err != nil {
 		return nil, err
 	}
+	pc, err := withPieces(pc)
+	if err != nil {
+		return nil, err
+	}
 	images, err := wire.Pointees(pc)
 	if err != nil {
 		return nil, err
@@ -66,6 +70,25 @@ func survey(pc *prog.Call) (*call, error) {
 			c.overlaps, end = c.overlaps || ptr.Addr < end, max(end, ptr.Addr+size)
 		}
 	}
+	return c, nil
+}
+
+// withPieces returns a call whose disk images are plain bytes, in the form that the executor is sent.
+func withPieces(c *prog.Call) (*prog.Call, error) {
+	if !slices.ContainsFunc(c.Args, func(a prog.Arg) bool { return wire.ImageOf(c, a) != nil }) {
+		return c, nil
+	}
+	c = c.Clone()
+	for _, a := range c.Args {
+		if d := wire.ImageOf(c, a); d != nil {
+			pieces, err := wire.Pieces(d.Bytes)
+			if err != nil {
+				return nil, err
+			}
+			*d = prog.Data{Of: &syzlang.Buffer{Shape: d.Of.Shape}, Bytes: pieces}
+		}
+	}
+	c.Pack()
 	return c, nil
 }
 

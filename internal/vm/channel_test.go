@@ -49,7 +49,7 @@ func readyRAM() []byte {
 	for i := range wire.ChannelPages {
 		binary.LittleEndian.PutUint32(channel[wire.ControlFrames+4*i:], uint32(1+i))
 	}
-	for i := range wire.Callers * wire.TracePages {
+	for i := range wire.Buffers * wire.TracePages {
 		binary.LittleEndian.PutUint32(channel[wire.PageSize+4*i:], traceFrame)
 	}
 	for at := traceFrame * wire.PageSize; at < len(ram); at += 8 {

@@ -120,7 +120,7 @@ func (m *machine) expect(t testing.TB, ending job.Ending, text string, options .
 		return r
 	}
 	for i, line := range strings.Split(strings.TrimSpace(text), "\n") {
-		_, comment, _ := strings.Cut(line, "#")
+		_, comment, _ := strings.Cut(line, " #")
 		if c, want := r.Calls[i], strings.Fields(comment); !matches(c, want) {
 			t.Errorf("%s\n\tgot %v =%d %q", strings.TrimSpace(line), factsOf(c), int64(c.Value), c.Output)
 		}

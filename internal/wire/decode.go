@@ -18,14 +18,14 @@ const (
 	maxErrno  = 4095
 	allStatus = job.Overflowed<<1 - 1
 	// A job cannot record more than its buffers hold.
-	maxJobWords     = Callers * traceWords
+	maxJobWords     = Buffers * traceWords
 	comparisonWords = 4
 )
 
 // Decoder reads finished jobs from a guest's memory.
 type Decoder struct {
 	Channel Pages
-	Traces  [Callers]Pages
+	Traces  [Buffers]Pages
 	// PCs outside [TextStart, TextEnd) are dropped, which bounds what garbage can add to coverage.
 	TextStart, TextEnd uint64
 
@@ -52,7 +52,7 @@ func (d *Decoder) Decode(e *Encoded, at int) (*job.Result, error) {
 		Elapsed: time.Duration(le.Uint32(d.header[jobMicros:])) * time.Microsecond,
 		Calls:   d.result.Calls[:0],
 	}
-	words := 0
+	words, remoteAt := 0, 0
 	for i := range calls {
 		record := d.header[jobSize+i*resultSize:]
 		flags, errno := le.Uint32(record[resultFlags:]), le.Uint32(record[resultError:])
@@ -66,7 +66,14 @@ func (d *Decoder) Decode(e *Encoded, at int) (*job.Result, error) {
 		if from, to := int(begin)+1, int(end)+1; e.job.Collect == job.Comparisons {
 			call.Comparisons = d.readComparisons(d.Traces[caller], from, to)
 		} else {
-			call.Trace = d.readBlocks(d.Traces[caller], from, to)
+			start := len(d.blocks)
+			d.readBlocks(d.Traces[caller], from, to)
+			// Calls may start out of order, and each word is given to only one.
+			if from, to := max(remoteAt, d.remoteBegin(i)), d.remoteBegin(i+1); call.Status.Has(job.Started) && from < to {
+				d.readBlocks(d.Traces[remote], from+1, to+1)
+				remoteAt = to
+			}
+			call.Trace = slices.Clip(d.blocks[start:])
 		}
 		d.result.Calls = append(d.result.Calls, call)
 	}
@@ -80,9 +87,18 @@ func (d *Decoder) Decode(e *Encoded, at int) (*job.Result, error) {
 	return &d.result, nil
 }
 
-func (d *Decoder) readBlocks(trace Pages, from, to int) []cover.Block {
+// remoteBegin returns where the remote trace of a call begins. For one that was not made, it is the end of all.
+func (d *Decoder) remoteBegin(call int) int {
+	at := jobRemoteEnd
+	if record := jobSize + call*resultSize; record < len(d.header) && le.Uint32(d.header[record+resultFlags:]) != 0 {
+		at = record + resultRemote
+	}
+	return int(min(le.Uint32(d.header[at:]), traceWords-1))
+}
+
+// readBlocks appends to d.blocks.
+func (d *Decoder) readBlocks(trace Pages, from, to int) {
 	const pageWords = PageSize / 8
-	start := len(d.blocks)
 	blocks := slices.Grow(d.blocks, to-from)
 	textStart, textSize := d.TextStart, d.TextEnd-d.TextStart
 	for from < to {
@@ -95,7 +111,6 @@ func (d *Decoder) readBlocks(trace Pages, from, to int) []cover.Block {
 		from += n
 	}
 	d.blocks = blocks
-	return blocks[start:len(blocks):len(blocks)]
 }
 
 func (d *Decoder) readComparisons(trace Pages, from, to int) []job.Comparison {

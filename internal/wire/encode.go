@@ -31,6 +31,7 @@ type Encoded struct {
 	job      *job.Job
 	captures []capture
 	vars     []prog.Var
+	devices  uint64
 	// Scratch space for one call.
 	regions []region
 	refs    []reference
@@ -54,17 +55,6 @@ type reference struct {
 	addr uint64
 }
 
-// CanRun returns why the executor cannot make a call, or nil.
-func CanRun(c *syzlang.Call) error {
-	if c.Pseudo {
-		return errors.New("the executor does not have this pseudo-call")
-	}
-	if len(c.Args) > maxArgs {
-		return fmt.Errorf("a system call has at most %d arguments", maxArgs)
-	}
-	return nil
-}
-
 // Encode replaces e with j.
 func (e *Encoded) Encode(j *job.Job, limits Limits) error {
 	calls := j.Prog.Calls
@@ -72,6 +62,7 @@ func (e *Encoded) Encode(j *job.Job, limits Limits) error {
 		return fmt.Errorf("the program has more than %d calls", prog.MaxCalls)
 	}
 	e.job, e.Bytes, e.captures, e.vars = j, e.Bytes[:0], e.captures[:0], e.vars[:0]
+	e.devices = 0
 	callsAt := jobSize + len(calls)*resultSize
 	e.extend(callsAt + len(calls)*callSize)
 	var extra time.Duration
@@ -117,6 +108,7 @@ func (e *Encoded) header(callsAt int) {
 	le.PutUint16(b[jobVars:], uint16(len(e.vars)))
 	le.PutUint32(b[jobResultsAt:], jobSize)
 	le.PutUint32(b[jobCallsAt:], uint32(callsAt))
+	le.PutUint64(b[jobDevices:], e.devices)
 	le.PutUint32(b[jobTotalSize:], uint32(len(b)))
 }
 
@@ -175,7 +167,7 @@ func (e *Encoded) call(index, at int) error {
 	for i, a := range c.Args {
 		le.PutUint64(b[8*i:], inRegister(a))
 	}
-	le.PutUint32(b[callNumber:], uint32(c.Desc.Number))
+	le.PutUint32(b[callNumber:], numberOf(c.Desc))
 	le.PutUint32(b[callOpsAt:], uint32(opsAt))
 	le.PutUint32(b[callOpsBefore:], uint32(before))
 	le.PutUint32(b[callOpsAfter:], uint32(after))
@@ -186,6 +178,9 @@ func (e *Encoded) call(index, at int) error {
 	le.PutUint16(b[callPatience:], clamp16(c.Desc.Attrs.Timeout.Milliseconds()))
 	if c.Props.Async {
 		b[callAsync] = 1
+	}
+	if defers(c.Desc) {
+		b[callRemote] = 1
 	}
 	return nil
 }
@@ -200,9 +195,20 @@ func (e *Encoded) opsBefore(c *prog.Call) (int, error) {
 	e.regions, e.refs = e.regions[:0], e.refs[:0]
 	var err error
 	var sums bool
+	count := 0
 	c.Walk(func(a prog.Arg, at prog.Place) bool {
 		if err != nil {
 			return false
+		}
+		if d := ImageOf(c, a); d != nil {
+			err = e.image(slices.Index(c.Args, a), d)
+			count++
+			return false
+		}
+		if d, ok := a.(*prog.Data); ok {
+			if device := DeviceOf(d); device >= 0 {
+				e.devices |= 1 << device
+			}
 		}
 		if at.Base != nil {
 			sums = e.store(a, at) || sums
@@ -218,7 +224,7 @@ func (e *Encoded) opsBefore(c *prog.Call) (int, error) {
 	if sums {
 		e.fillChecksums(c)
 	}
-	count := len(e.regions)
+	count += len(e.regions)
 	for _, ref := range e.refs {
 		if ref.res.Use != prog.NoVar {
 			e.useVar(opVarToMem, ref.res, ref.addr)

@@ -9,16 +9,21 @@ const (
 	Magic        = 0x314e52455551
 	QueueSlots   = 64
 	Callers      = 8
+	// Buffers are those of the callers, and then one for the kernel's threads.
+	Buffers      = Callers + 1
 	TracePages   = 512
 	MaxSequences = 4
 
 	// MaxJobSize is all of the channel but its first page.
 	MaxJobSize = (ChannelPages - 1) * PageSize
 
-	traceWords = TracePages * PageSize / 8
-	maxVars    = 4096
-	maxArgs    = 6
-	none       = 0xffff
+	traceWords  = TracePages * PageSize / 8
+	maxVars     = 4096
+	maxArgs     = 8
+	registers   = 6
+	firstPseudo = 1024
+	remote      = Callers
+	none        = 0xffff
 )
 
 // The offsets of struct control's fields.
@@ -59,7 +64,9 @@ const (
 	jobResultsAt    = jobSequence + MaxSequences*sequenceSize
 	jobCallsAt      = jobResultsAt + 4
 	jobTotalSize    = jobCallsAt + 4
-	jobSize         = jobTotalSize + 8
+	jobRemoteEnd    = jobTotalSize + 4
+	jobDevices      = jobRemoteEnd + 4
+	jobSize         = jobDevices + 8
 	sequenceSize    = 8
 
 	flagFresh   = 1
@@ -68,17 +75,18 @@ const (
 
 // struct call
 const (
-	callNumber    = 48
-	callOpsAt     = 52
-	callOpsBefore = 56
-	callOpsAfter  = 60
-	callRetVar    = 64
-	callAfter     = 66
-	callFailNth   = 68
-	callRerun     = 70
-	callPatience  = 72
-	callAsync     = 74
-	callSize      = 80
+	callNumber    = 64
+	callOpsAt     = 68
+	callOpsBefore = 72
+	callOpsAfter  = 76
+	callRetVar    = 80
+	callAfter     = 82
+	callFailNth   = 84
+	callRerun     = 86
+	callPatience  = 88
+	callAsync     = 90
+	callRemote    = 92
+	callSize      = 96
 )
 
 // struct result
@@ -89,6 +97,7 @@ const (
 	resultCaller = 16
 	resultBegin  = 20
 	resultEnd    = 24
+	resultRemote = 28
 	resultSize   = 32
 )
 
@@ -101,6 +110,7 @@ const (
 	opVarToArg
 	opMemToVar
 	opCapture
+	opImage
 
 	opSize = 16
 )

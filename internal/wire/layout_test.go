@@ -17,7 +17,10 @@ import (
 var layout = map[string]any{
 	"PAGE": PageSize, "CHANNEL_PAGES": ChannelPages, "CHANNEL_MAGIC": Magic, "QUEUE_SLOTS": QueueSlots,
 	"CALLERS": Callers, "TRACE_PAGES": TracePages, "TRACE_WORDS": traceWords, "MAX_SEQUENCES": MaxSequences,
-	"MAX_VARS": maxVars, "NONE": none, "DATA_BASE": prog.DataBase, "DATA_SIZE": prog.DataSize,
+	"BUFFERS": Buffers, "REMOTE": remote, "MAX_ARGS": maxArgs, "FIRST_PSEUDO": firstPseudo, "OP_IMAGE": opImage,
+	"AT(job, remote_end)": jobRemoteEnd, "AT(job, devices)": jobDevices, "AT(call, remote)": callRemote,
+	"AT(result, remote_begin)": resultRemote,
+	"MAX_VARS":                 maxVars, "NONE": none, "DATA_BASE": prog.DataBase, "DATA_SIZE": prog.DataSize,
 	"FEATURE_COMPARISONS": FeatureComparisons, "FEATURE_FAULTS": FeatureFaults,
 
 	"AT(control, magic)": ControlMagic, "AT(control, features)": ControlFeatures,

@@ -3,9 +3,6 @@
 #include <stdio.h> // perror
 #include <string.h> // strlen
 
-/* Descriptors from here on are not for the calls. */
-#define HELPER_FDS 224
-
 static long must(long rc, const char *what)
 {
 	if (rc < 0) {
