@@ -13,7 +13,7 @@ import (
 )
 
 func newBench(out *output) *cobra.Command {
-	return group("bench", "Measure the figures that the documentation gives", newBenchFloor(out), newBenchBugs(out))
+	return group("bench", "Measure the figures that the documentation gives", newBenchFloor(out), newBenchBugs(out), newBenchPeer(out))
 }
 
 type floorResult struct {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"slices"
@@ -56,15 +57,9 @@ The ratio is the median share of the bugs that are found. The defaults take abou
 			return err
 		}
 		if s.Kernel == "" {
-			spec, err := yardstick.Spec()
-			if err != nil {
+			if s.Kernel, err = buildYardstick(cmd.Context(), out); err != nil {
 				return err
 			}
-			k, err := (&buildProgress{out: out}).build(cmd.Context(), spec)
-			if err != nil {
-				return err
-			}
-			s.Kernel = k.Dir
 		}
 		cfg, err := s.vmConfig(cmd.Context(), out)
 		if err != nil {
@@ -77,6 +72,19 @@ The ratio is the median share of the bugs that are found. The defaults take abou
 		return out.print(bugsResult{result})
 	}
 	return cmd
+}
+
+// buildYardstick returns the directory of the default kernel with the planted bugs.
+func buildYardstick(ctx context.Context, out *output) (string, error) {
+	spec, err := yardstick.Spec()
+	if err != nil {
+		return "", err
+	}
+	k, err := (&buildProgress{out: out}).build(ctx, spec)
+	if err != nil {
+		return "", err
+	}
+	return k.Dir, nil
 }
 
 func chooseBugs(names []string) ([]yardstick.Bug, error) {

@@ -80,7 +80,7 @@ func Floor(ctx context.Context, cfg vm.Config, options FloorOptions) (*FloorResu
 	if err != nil {
 		return nil, err
 	}
-	unpin, err := pinToOneCore()
+	unpin, err := Pin(ThisCore)
 	if err != nil {
 		return nil, fmt.Errorf("pinning to one core: %w", err)
 	}

@@ -7,23 +7,34 @@ import (
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
+
+	"github.com/quern-fuzz/quern/internal/userinput"
 )
 
-// pinToOneCore confines this process, and those that it starts, to the core that it is on.
-func pinToOneCore() (unpin func(), err error) {
+// ThisCore stands for the core that the process is on.
+const ThisCore = -1
+
+// Pin confines this process, and those that it starts, to one core.
+func Pin(core int) (unpin func(), err error) {
 	var before, one unix.CPUSet
 	if err := unix.SchedGetaffinity(0, &before); err != nil {
 		return nil, err
 	}
-	self, err := procfs.Self()
-	if err != nil {
-		return nil, err
+	if core == ThisCore {
+		self, err := procfs.Self()
+		if err != nil {
+			return nil, err
+		}
+		stat, err := self.Stat()
+		if err != nil {
+			return nil, err
+		}
+		core = int(stat.Processor)
 	}
-	stat, err := self.Stat()
-	if err != nil {
-		return nil, err
+	if core < 0 || !before.IsSet(core) {
+		return nil, userinput.Errorf("this process may not run on a core %d", core)
 	}
-	one.Set(int(stat.Processor))
+	one.Set(core)
 	procs := runtime.GOMAXPROCS(1)
 	unpin = func() {
 		_ = setAffinity(&before) // the measurement is over
