@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"strings"
 
 	"github.com/quern-fuzz/quern/internal/explain"
 	"github.com/quern-fuzz/quern/internal/job"
@@ -35,10 +36,29 @@ func loadEvidence(db *store.Store, prefix string) (*evidence, error) {
 // kernel opens the one that crashed, unless it has been removed or built over.
 func (e *evidence) kernel() (*kernel.Kernel, error) {
 	k, err := kernel.Open(e.seen.Kernel.Dir)
-	if err == nil && k.BuildID != e.seen.Kernel.BuildID {
+	if err == nil && k.BuildID != e.seen.Kernel.Vmlinux() {
 		return nil, fmt.Errorf("%s has been built again since", k.Dir)
 	}
 	return k, err
+}
+
+// checkModules fails if one that was loaded has been removed or built over.
+func (e *evidence) checkModules() error {
+	for _, m := range e.seen.Machine.Modules {
+		if err := m.Check(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// moduleNames has the parameters too.
+func moduleNames(modules []kernel.Module) []string {
+	var names []string
+	for _, m := range modules {
+		names = append(names, strings.TrimSpace(m.Name+" "+m.Parameters))
+	}
+	return names
 }
 
 // explain symbolizes the best report, or else returns one that was symbolized when it came.
@@ -48,8 +68,8 @@ func (e *evidence) explain(db *store.Store) (explain.Explanation, error) {
 		return bare, nil
 	}
 	k, gone := e.kernel()
-	if gone == nil {
-		explainer, err := explain.Open(k)
+	if gone = cmp.Or(gone, e.checkModules()); gone == nil {
+		explainer, err := explain.Open(k, e.seen.Machine.Modules...)
 		if gone = err; err == nil {
 			return explainer.Explain(e.seen.Report)
 		}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 
 	"github.com/spf13/cobra"
 
@@ -62,7 +63,8 @@ func newFindingsExport(out *output) *cobra.Command {
 func (e *evidence) dossier(ctx context.Context, out *output, db *store.Store) (d explain.Dossier, err error) {
 	seen := e.seen
 	d = explain.Dossier{
-		Finding: e.Finding.Finding, Garbled: seen.Report.Garbled, Release: seen.Kernel.Release, BuildID: seen.Kernel.BuildID,
+		Finding: e.Finding.Finding, Garbled: seen.Report.Garbled, Release: seen.Kernel.Release, BuildID: seen.Kernel.Vmlinux(),
+		Modules: moduleNames(seen.Machine.Modules), Devices: seen.Machine.Devices, Sandbox: string(seen.Machine.Sandbox),
 		Cmdline: seen.Machine.Cmdline, Config: []byte(seen.Kernel.Config), Log: seen.Log, Running: seen.Program,
 		Program: e.repro.Program, C: e.repro.C, Rate: e.repro.Rate(), Extra: map[string][]byte{},
 	}
@@ -75,17 +77,26 @@ func (e *evidence) dossier(ctx context.Context, out *output, db *store.Store) (d
 			return d, err
 		}
 	}
-	machine := vm.Config{QEMU: vm.DefaultQEMU, CPUs: seen.Machine.CPUs, MemoryMB: seen.Machine.MemoryMB, Cmdline: seen.Machine.Cmdline}
+	m := seen.Machine
+	machine := vm.Config{QEMU: vm.DefaultQEMU, CPUs: m.CPUs, MemoryMB: m.MemoryMB, Cmdline: m.Cmdline, Modules: m.Modules, Devices: m.Devices, Disk: m.Disk}
+	if gone := e.checkModules(); gone != nil {
+		out.note(fmt.Sprintf("The folder's %s has no modules: %v", exportedInitramfs, gone))
+		machine.Modules = nil
+	}
+	if m.Disk != "" {
+		d.Disk = filepath.Base(m.Disk)
+		out.note(fmt.Sprintf("The disk image is not copied; run-qemu.sh names %s", m.Disk))
+	}
 	// Emulation works on every reader's machine.
 	if d.QEMU, err = machine.Command(vm.Emulated, exportedImage, exportedInitramfs); err != nil {
-		return d, err
+		out.note(fmt.Sprintf("The folder has no run-qemu.sh: %v", err))
 	}
 	if k, gone := e.kernel(); gone != nil {
 		out.note(fmt.Sprintf("The folder has no %s, so build one from kernel.config: %v", exportedImage, gone))
 	} else if d.Extra[exportedImage], err = os.ReadFile(k.Image); err != nil {
 		return d, err
 	}
-	d.Extra[exportedInitramfs], err = vm.Initramfs(ctx, e.repro.C)
+	d.Extra[exportedInitramfs], err = machine.Initramfs(ctx, e.repro.C)
 	return d, err
 }
 

@@ -37,7 +37,7 @@ type reportList struct {
 
 type reportFlags struct {
 	kernel               string
-	suppress             []string
+	suppress, modules    []string
 	brief, failOnFinding bool
 }
 
@@ -53,11 +53,12 @@ func newReport(out *output) *cobra.Command {
 	}
 	var flags reportFlags
 	cmd.Flags().StringVar(&flags.kernel, "kernel", "", "add source lines and maintainers from the built kernel in `DIR`, which printed the log")
+	cmd.Flags().StringArrayVar(&flags.modules, "module", nil, "with --kernel, also from a `MODULE` that is not the kernel's own: a .ko file or a directory of source; may be repeated")
 	cmd.Flags().StringArrayVar(&flags.suppress, "suppress", nil, "leave out reports whose title or any line matches `REGEXP`; may be repeated")
 	cmd.Flags().BoolVar(&flags.brief, "brief", false, "show the titles without the reports")
 	cmd.Flags().BoolVar(&flags.failOnFinding, "fail-on-finding", false, "exit with status 1 if there is a finding")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		list, err := flags.list(cmd, args[0])
+		list, err := flags.list(cmd, out, args[0])
 		if err != nil {
 			return err
 		}
@@ -69,16 +70,22 @@ func newReport(out *output) *cobra.Command {
 	return cmd
 }
 
-func (f reportFlags) list(cmd *cobra.Command, path string) (*reportList, error) {
+func (f reportFlags) list(cmd *cobra.Command, out *output, path string) (*reportList, error) {
 	suppressions, err := finding.NewSuppressions(f.suppress)
 	if err != nil {
 		return nil, err
 	}
 	var k *kernel.Kernel
+	var modules []kernel.Module
 	if f.kernel != "" {
-		if k, err = kernel.Open(f.kernel); err != nil {
-			return nil, err
+		if k, err = kernel.Open(f.kernel); err == nil {
+			modules, err = k.Modules(cmd.Context(), f.modules, &buildProgress{out: out})
 		}
+	} else if len(f.modules) > 0 {
+		err = userinput.Errorf("--module needs --kernel, the kernel that loaded it")
+	}
+	if err != nil {
+		return nil, err
 	}
 	list := &reportList{Reports: []*listedReport{}, byTitle: map[string]*listedReport{}, brief: f.brief}
 	err = readReports(cmd.Context(), cmd.InOrStdin(), path, func(r finding.Report) {
@@ -92,7 +99,7 @@ func (f reportFlags) list(cmd *cobra.Command, path string) (*reportList, error) 
 		return nil, err
 	}
 	if k != nil && len(list.Reports) > 0 {
-		err = list.explain(k)
+		err = list.explain(k, modules)
 	}
 	return list, err
 }
@@ -135,8 +142,8 @@ func (l *reportList) add(r finding.Report) {
 	}
 }
 
-func (l *reportList) explain(k *kernel.Kernel) error {
-	explainer, err := explain.Open(k)
+func (l *reportList) explain(k *kernel.Kernel, modules []kernel.Module) error {
+	explainer, err := explain.Open(k, modules...)
 	if err != nil {
 		return err
 	}

@@ -77,7 +77,7 @@ func newRepro(out *output) *cobra.Command {
 	return cmd
 }
 
-// vmFor returns the VM in which a subject crashes: a finding's own kernel, unless another is named.
+// vmFor returns the VM in which a subject crashes: a finding's own kernel and modules, unless others are named.
 func (r *reproCommand) vmFor(ctx context.Context, sub *subject) (vm.Config, error) {
 	if r.VMs = 1; sub.stored != nil && r.Kernel == "" {
 		k, err := sub.stored.kernel()
@@ -85,6 +85,14 @@ func (r *reproCommand) vmFor(ctx context.Context, sub *subject) (vm.Config, erro
 			return vm.Config{}, userinput.Errorf("the kernel of finding %s is gone, so name one with --kernel: %w", sub.stored.ID, err)
 		}
 		r.Kernel = k.Dir
+		if gone := sub.stored.checkModules(); r.seenModules != nil && gone != nil {
+			r.out.note(fmt.Sprintf("The modules are taken as they are now: %v", gone))
+		} else if r.seenModules != nil {
+			r.Modules = nil
+			cfg, err := r.vmConfig(ctx, r.out)
+			cfg.Modules = r.seenModules
+			return cfg, err
+		}
 	}
 	return r.vmConfig(ctx, r.out)
 }
@@ -140,7 +148,7 @@ func (r *reproCommand) reproduce(ctx context.Context, sub *subject, db *store.St
 	if err != nil {
 		return err
 	}
-	desk := &fuzz.Desk{Store: db, Kernel: cfg.Kernel, Hook: r.hook(r.out), Note: r.out.note}
+	desk := &fuzz.Desk{Store: db, Kernel: cfg.Kernel, Modules: cfg.Modules, Hook: r.hook(r.out), Note: r.out.note}
 	defer desk.Wait()
 	file := func(o *job.Outage) error {
 		seen, _ := store.NewSighting(o, kernel, machine, time.Now())

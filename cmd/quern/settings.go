@@ -24,6 +24,8 @@ type settings struct {
 	config.Config
 	file  string
 	debug bool
+	// seenModules are those of a sighting, if Modules is taken from it.
+	seenModules []kernel.Module
 	// For each flag, what puts its value over the file's.
 	overrides map[string]func(*config.Config)
 }
@@ -156,6 +158,15 @@ func (s *settings) likeSighting(cmd *cobra.Command, m store.Machine) {
 	s.VM.CPUs = cmp.Or(s.VM.CPUs, uint8(m.CPUs))
 	s.VM.MemoryMB = cmp.Or(s.VM.MemoryMB, uint32(m.MemoryMB))
 	s.Sandbox = cmp.Or(s.Sandbox, string(m.Sandbox))
+	if len(s.Modules) == 0 {
+		s.Modules, s.seenModules = kernel.Requests(m.Modules), m.Modules
+	}
+	if len(s.VM.Devices) == 0 {
+		s.VM.Devices = m.Devices
+	}
+	if !cmd.Flags().Changed("disk") {
+		s.VM.Disk = cmp.Or(s.VM.Disk, m.Disk)
+	}
 	if !cmd.Flags().Changed("cmdline") {
 		s.VM.Cmdline = cmp.Or(s.VM.Cmdline, m.Cmdline)
 	}

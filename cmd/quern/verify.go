@@ -7,12 +7,14 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/quern-fuzz/quern/internal/finding"
 	"github.com/quern-fuzz/quern/internal/kernel"
 	"github.com/quern-fuzz/quern/internal/repro"
+	"github.com/quern-fuzz/quern/internal/symbols"
 	"github.com/quern-fuzz/quern/internal/vm"
 )
 
@@ -45,6 +47,7 @@ func newVerify(out *output) *cobra.Command {
 		Use:   "verify ID|PROG|FILE.c",
 		Short: "Test whether a kernel still has a bug",
 		Long: `Run a finding's reproducer, a program or a C reproducer on a kernel, building that if it is a source tree.
+A finding's modules are built again from their source as it is now, unless --module names others.
 The answers have the statuses that 'git bisect run' takes:
 
     0  fixed: the function that crashed ran, and the kernel survived
@@ -92,6 +95,23 @@ func (sub *subject) runs() int {
 	return min(int(math.Ceil(math.Log(0.01)/math.Log(miss))), maxRuns)
 }
 
+// entries returns where a function is entered: in the modules if any has it, and else in the vmlinux.
+func entries(cfg vm.Config, function string) ([]uint64, error) {
+	var all []uint64
+	for _, m := range cfg.Modules {
+		table, err := symbols.OpenModule(m.File, m.Base)
+		if err != nil {
+			return nil, err
+		}
+		// The rest is freed once the module has loaded.
+		all = append(all, slices.DeleteFunc(table.Entries(function), func(at uint64) bool { return at-m.Base >= m.Size })...)
+	}
+	if len(all) > 0 {
+		return all, nil
+	}
+	return breakpoints(cfg.Kernel, function)
+}
+
 func (v *verdict) judge(ctx context.Context, out *output, s *settings, sub *subject, runs int) error {
 	s.VMs = 1
 	cfg, err := s.vmConfig(ctx, out)
@@ -99,7 +119,7 @@ func (v *verdict) judge(ctx context.Context, out *output, s *settings, sub *subj
 		return err
 	}
 	if v.Function != "" {
-		if cfg.Breakpoints, err = breakpoints(cfg.Kernel, v.Function); err != nil {
+		if cfg.Breakpoints, err = entries(cfg, v.Function); err != nil {
 			return err
 		}
 	}

@@ -14,8 +14,11 @@
 // Lines go through the kernel's log, so that they keep their place among the kernel's own.
 static inline void tell_of_module(const char *name, const char *news, unsigned long long number)
 {
+	char line[160];
+	int length = snprintf(line, sizeof(line), "<2>quern-guest: module %.64s %.16s %llx\n", name, news, number);
 	int fd = open("/dev/kmsg", O_WRONLY);
-	dprintf(fd, "<2>quern-guest: module %s %s %llx\n", name, news, number);
+	if (write(fd, line, length) < 0)
+		fputs(line, stderr);
 	close(fd);
 }
 

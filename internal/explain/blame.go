@@ -48,7 +48,7 @@ func (s *symbolizer) blame(r finding.Report, text string) (file string, line int
 			}
 		}
 		for _, frame := range frames {
-			if !isPlumbing(frame.File) {
+			if _, owned := s.owners[frame.File]; owned && !isHeader(frame.File) || !isPlumbing(frame.File) {
 				return frame.File, frame.Line
 			}
 		}
@@ -72,12 +72,13 @@ func (s *symbolizer) blame(r finding.Report, text string) (file string, line int
 
 // home returns the file of a function, with no line, if only one file has a function of that name.
 func (s *symbolizer) home(a address) []symbols.Frame {
-	if s.table == nil || s.outside[a] {
+	table := s.tableOf(a)
+	if table == nil {
 		return nil
 	}
 	var homes []symbols.Frame
-	for _, symbol := range s.table.Lookup(a.symbol) {
-		if frames := s.table.Frames(symbol.Address); len(frames) > 0 {
+	for _, symbol := range table.Lookup(a.symbol) {
+		if frames := table.Frames(symbol.Address); len(frames) > 0 {
 			homes = append(homes, symbols.Frame{File: frames[len(frames)-1].File})
 		}
 	}

@@ -20,6 +20,8 @@ type Dossier struct {
 	Garbled          string // what is wrong with the report
 	Release, BuildID string
 	Cmdline          string // what was added to the kernel's command line
+	Modules, Devices []string
+	Disk, Sandbox    string
 	Config           []byte
 	Log              []byte            // the console, raw
 	Program          []byte            // the reproducer

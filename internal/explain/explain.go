@@ -44,25 +44,27 @@ type symbolTable interface {
 // Explainer explains the reports of one kernel. It is safe for concurrent use.
 type Explainer struct {
 	kernel   *kernel.Kernel
+	modules  []kernel.Module
 	table    symbolTable // nil if the vmlinux is stripped
 	tree     tree
 	sections func() ([]section, error)
 }
 
 // Open reads a kernel's symbols. The kernel needs neither debug information nor a source tree.
-func Open(k *kernel.Kernel) (*Explainer, error) {
+// Its own modules need not be named.
+func Open(k *kernel.Kernel, modules ...kernel.Module) (*Explainer, error) {
 	table, err := symbols.Open(k.Vmlinux)
 	switch {
 	case errors.Is(err, elf.ErrNoSymbols):
-		return newExplainer(k, nil), nil
+		return newExplainer(k, nil, modules...), nil
 	case err != nil:
 		return nil, err
 	}
-	return newExplainer(k, table), nil
+	return newExplainer(k, table, modules...), nil
 }
 
-func newExplainer(k *kernel.Kernel, table symbolTable) *Explainer {
-	e := &Explainer{kernel: k, table: table, tree: tree(k.Source)}
+func newExplainer(k *kernel.Kernel, table symbolTable, modules ...kernel.Module) *Explainer {
+	e := &Explainer{kernel: k, modules: modules, table: table, tree: tree(k.Source)}
 	e.sections = sync.OnceValues(func() ([]section, error) {
 		text, err := e.tree.read("MAINTAINERS")
 		return parseMaintainers(text), err
@@ -80,31 +82,34 @@ func (e *Explainer) Explain(r finding.Report) (Explanation, error) {
 	s := e.newSymbolizer(text, x.note)
 	x.Report = s.rewrite(text)
 	x.File, x.Line = s.blame(r, text)
-	switch {
+	switch owner, owned := s.owners[x.File]; {
+	case owned:
+		addSource(&x, tree(owner.Source), owner.File)
+		x.note(fmt.Sprintf("%s belongs to module %s, which is not the kernel's own, so there are no maintainers.", x.File, owner.Name))
 	case x.File == "":
 		x.note("No file to blame was found, and so no maintainers.")
 	case e.tree == "":
 		x.note("The kernel's source tree was not found, so there is no excerpt and there are no maintainers.")
 	default:
-		e.addSource(&x)
+		addSource(&x, e.tree, e.kernel.Vmlinux)
 		e.addMaintainers(&x)
 	}
 	return x, nil
 }
 
-func (e *Explainer) addSource(x *Explanation) {
+func addSource(x *Explanation, source tree, built string) {
 	if x.Line == 0 {
 		x.note(fmt.Sprintf("The line to blame in %s is not known.", x.File))
 		return
 	}
-	text, err := e.tree.read(x.File)
+	text, err := source.read(x.File)
 	if err != nil {
 		x.note(fmt.Sprintf("There is no excerpt of the source: %v.", err))
 		return
 	}
 	if x.Source = excerpt(text, x.Line); x.Source == "" {
 		x.note(fmt.Sprintf("%s has no line %d; it is not the file that the kernel was built from.", x.File, x.Line))
-	} else if e.tree.newerThan(x.File, e.kernel.Vmlinux) {
+	} else if source.newerThan(x.File, built) {
 		x.note(fmt.Sprintf("%s is newer than the kernel, so the excerpt may not be what was compiled.", x.File))
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/quern-fuzz/quern/internal/kernel"
 	"github.com/quern-fuzz/quern/internal/symbols"
 )
 
@@ -16,7 +17,7 @@ var (
 	guessPrefix = regexp.MustCompile(`^\s*(\[<[0-9a-f]+>\] )?\? $`)
 	// What precedes the address of an instruction that trapped or was interrupted.
 	exactPrefix   = regexp.MustCompile(`\bR?IP: |\bWARNING: .*\bat `)
-	moduleSuffix  = regexp.MustCompile(`^ \[[\w-]+( [0-9a-f]+)?\]`)
+	moduleSuffix  = regexp.MustCompile(`^(?: \S+\.(?:[chS]|rs)(?::\d+)?)? \[([\w-]+)(?: ([0-9a-f]+))?\]`)
 	compiledBPF   = regexp.MustCompile(`^bpf_(prog_[0-9a-f]{16}|trampoline_\d+)`)
 	locatedSuffix = regexp.MustCompile(`^ \(?(\S+:(\d+|\?|-1)|\S+\.([chS]|rs)\b)`)
 )
@@ -44,11 +45,6 @@ func parseFrameLine(line string) (frameLine, bool) {
 	return frameLine{address{line[m[2]:m[3]], offset, size}, line[:m[0]], line[m[0]:m[1]], line[m[1]:]}, true
 }
 
-// outside reports whether the code is in no vmlinux: it is a module's, or was made at run time.
-func (f frameLine) outside() bool {
-	return moduleSuffix.MatchString(f.after) || compiledBPF.MatchString(f.symbol)
-}
-
 // symbolizer resolves the addresses of one report.
 type symbolizer struct {
 	table       symbolTable // nil if there are no symbols
@@ -56,24 +52,34 @@ type symbolizer struct {
 	foreign     bool // the report is from another build
 	keepGuesses bool
 	exact       map[address]bool // those that are not return addresses
-	outside     map[address]bool
+	// outside has the addresses that are in no vmlinux, each with its module, or "" if it was made at run time.
+	outside   map[address]string
+	explainer *Explainer
+	modules   map[string]symbolTable   // nil for one that cannot be read
+	owners    map[string]kernel.Module // of the files that are not the kernel's
 }
 
 func (e *Explainer) newSymbolizer(text string, note func(string)) *symbolizer {
 	s := &symbolizer{
-		table: e.table, note: note, exact: map[address]bool{}, outside: map[address]bool{},
+		table: e.table, note: note, exact: map[address]bool{}, outside: map[address]string{},
+		explainer: e, modules: map[string]symbolTable{}, owners: map[string]kernel.Module{},
 		keepGuesses: e.kernel.Config.Has("UNWINDER_GUESS"), // which prints nothing else
 	}
-	var inside []address
+	var inside, inModules []address
 	for line := range strings.Lines(text) {
 		f, ok := parseFrameLine(line)
-		switch {
-		case !ok:
-		case f.outside():
-			s.outside[f.address] = true
+		if !ok {
+			continue
+		}
+		s.exact[f.address] = s.exact[f.address] || exactPrefix.MatchString(f.before)
+		switch m := moduleSuffix.FindStringSubmatch(f.after); {
+		case compiledBPF.MatchString(f.symbol):
+			s.outside[f.address] = ""
+		case m != nil:
+			s.outside[f.address], inModules = m[1], append(inModules, f.address)
+			s.openModule(m[1], m[2])
 		default:
 			inside = append(inside, f.address)
-			s.exact[f.address] = s.exact[f.address] || exactPrefix.MatchString(f.before)
 		}
 	}
 	if e.table == nil {
@@ -81,6 +87,7 @@ func (e *Explainer) newSymbolizer(text string, note func(string)) *symbolizer {
 	} else if err := e.table.MissingLines(); err != nil {
 		note(fmt.Sprintf("The report has no lines: %v.", err))
 	}
+	s.compareModules(inModules)
 	s.compareBuilds(e.kernel, text, inside)
 	return s
 }
@@ -88,15 +95,16 @@ func (e *Explainer) newSymbolizer(text string, note func(string)) *symbolizer {
 // candidates returns the symbols that an address may be in. A return address may be just past the
 // end, after a call that does not return.
 func (s *symbolizer) candidates(a address) []symbols.Symbol {
-	if s.table == nil || a.offset > a.size {
+	table := s.tableOf(a)
+	if table == nil || a.offset > a.size {
 		return nil
 	}
-	return slices.DeleteFunc(s.table.Lookup(a.symbol), func(c symbols.Symbol) bool { return c.Size != a.size })
+	return slices.DeleteFunc(table.Lookup(a.symbol), func(c symbols.Symbol) bool { return c.Size != a.size })
 }
 
 // resolve returns the source of an address, innermost first, or nothing unless it is certain.
 func (s *symbolizer) resolve(a address) []symbols.Frame {
-	if s.foreign || s.outside[a] {
+	if s.foreign {
 		return nil
 	}
 	offset := a.offset
@@ -105,7 +113,7 @@ func (s *symbolizer) resolve(a address) []symbols.Frame {
 	}
 	var found []symbols.Frame
 	for i, c := range s.candidates(a) {
-		frames := s.table.Frames(c.Address + offset)
+		frames := s.tableOf(a).Frames(c.Address + offset)
 		if i > 0 && !slices.Equal(frames, found) {
 			s.note(fmt.Sprintf("Several functions have the name and the size of %s, so it has no line.", a.symbol))
 			return nil

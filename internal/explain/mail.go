@@ -76,7 +76,8 @@ func (d Dossier) body(others []file) string {
 	}
 	for _, fact := range [][2]string{
 		{"Kernel", d.Release}, {"Build id", d.BuildID}, {"Compiler", compiler}, {"Machine", "x86-64, in QEMU"},
-		{"Cmdline", strings.TrimSpace(d.Cmdline)}, {"Subsystem", d.Subsystem}, {"Reproduces", d.Rate},
+		{"Cmdline", strings.TrimSpace(d.Cmdline)}, {"Modules", strings.Join(d.Modules, "; ")}, {"Devices", strings.Join(d.Devices, "; ")},
+		{"Disk", d.Disk}, {"Sandbox", d.Sandbox}, {"Subsystem", d.Subsystem}, {"Reproduces", d.Rate},
 	} {
 		if fact[1] != "" {
 			fmt.Fprintf(&b, "%-11s %s\n", fact[0]+":", headerText(fact[1]))

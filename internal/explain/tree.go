@@ -61,6 +61,11 @@ var buildPath = regexp.MustCompile(`(?m)(^|[ \t(])(\.{0,2}/[^\s:()]+\.(?:[chS]|r
 func (e *Explainer) relativePaths(text string) string {
 	return buildPath.ReplaceAllStringFunc(text, func(match string) string {
 		file := strings.TrimLeft(match, " \t(")
+		for _, m := range e.modules {
+			if rel, own := ownFile(m, file); own {
+				return strings.TrimSuffix(match, file) + rel
+			}
+		}
 		return strings.TrimSuffix(match, file) + e.relative(file)
 	})
 }

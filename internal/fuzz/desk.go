@@ -53,10 +53,11 @@ func (h Hook) Run(f finding.Finding, report string) error {
 
 // Desk symbolizes findings and runs the hook, one at a time, while the VMs go on.
 type Desk struct {
-	Store  *store.Store
-	Kernel *kernel.Kernel
-	Hook   Hook
-	Note   func(string)
+	Store   *store.Store
+	Kernel  *kernel.Kernel
+	Modules []kernel.Module
+	Hook    Hook
+	Note    func(string)
 
 	tasks sync.WaitGroup
 	mu    sync.Mutex
@@ -87,7 +88,7 @@ func (d *Desk) explain(id string, report finding.Report) (text string, err error
 	}
 	// It is not kept: the debug information is larger than all the rest of a campaign, and new findings are rare.
 	defer debug.FreeOSMemory()
-	explainer, err := explain.Open(d.Kernel)
+	explainer, err := explain.Open(d.Kernel, d.Modules...)
 	if err != nil {
 		return report.Text, err
 	}
@@ -95,7 +96,7 @@ func (d *Desk) explain(id string, report finding.Report) (text string, err error
 	if err != nil {
 		return report.Text, err
 	}
-	return explanation.Report, d.Store.SetExplanation(id, d.Kernel.BuildID, explanation)
+	return explanation.Report, d.Store.SetExplanation(id, store.Kernel{BuildID: d.Kernel.BuildID}.With(d.Modules).BuildID, explanation)
 }
 
 // Wait returns when all that was taken is done.

@@ -53,13 +53,15 @@ type Run struct {
 func Identify(cfg vm.Config) (store.Kernel, store.Machine, error) {
 	k := cfg.Kernel
 	config, err := os.ReadFile(filepath.Join(k.Dir, ".config"))
-	return store.Kernel{BuildID: k.BuildID, Release: k.Release, Dir: k.Dir, Config: string(config)},
-		store.Machine{CPUs: cfg.CPUs, MemoryMB: cfg.MemoryMB, Cmdline: cfg.Cmdline, Sandbox: cfg.Sandbox}, err
+	return store.Kernel{BuildID: k.BuildID, Release: k.Release, Dir: k.Dir, Config: string(config)}.With(cfg.Modules), store.Machine{
+		CPUs: cfg.CPUs, MemoryMB: cfg.MemoryMB, Cmdline: cfg.Cmdline, Sandbox: cfg.Sandbox,
+		Modules: cfg.Modules, Devices: cfg.Devices, Disk: cfg.Disk,
+	}, err
 }
 
 // New records the start of a campaign, and starts no VM.
 func New(ctx context.Context, cfg Config) (*Run, error) {
-	r := &Run{Desk: &Desk{Store: cfg.Store, Kernel: cfg.VM.Kernel, Hook: cfg.Hook, Note: cfg.Listener.Note}}
+	r := &Run{Desk: &Desk{Store: cfg.Store, Kernel: cfg.VM.Kernel, Modules: cfg.VM.Modules, Hook: cfg.Hook, Note: cfg.Listener.Note}}
 	var err error
 	if r.Pool, err = vm.NewPool(ctx, cfg.VM); err != nil {
 		return nil, err
@@ -132,7 +134,7 @@ func (r *Run) reproduce(ctx context.Context) {
 			continue
 		}
 		seen, err := r.cfg.Store.Sightings(f.ID)
-		if err == nil && seen[0].Kernel.BuildID == c.Kernel.BuildID && seen[0].Machine == c.Machine {
+		if err == nil && seen[0].Kernel.BuildID == c.Kernel.BuildID && seen[0].Machine.Equal(c.Machine) {
 			service.Add(f.ID)
 		}
 	}

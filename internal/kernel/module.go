@@ -23,6 +23,9 @@ const (
 	maxParameters    = 1024
 )
 
+// OwnPrefix starts a request that is the name of one of the kernel's own modules, and never a path.
+const OwnPrefix = "kernel:"
+
 // Module is a built module.
 type Module struct {
 	Name       string `json:"name"`
@@ -195,7 +198,8 @@ func (r *resolver) find(ctx context.Context, what string) (files []string, reque
 	if what == "" {
 		return nil, "", "", userinput.Errorf("a module needs a name, a .ko file or a directory of source")
 	}
-	if moduleName.MatchString(what) {
+	if name, own := strings.CutPrefix(what, OwnPrefix); own || moduleName.MatchString(name) {
+		what = name
 		if k.listed(builtinList, what) != "" {
 			r.progress.Note(fmt.Sprintf("Note: %s is built into this kernel, so it is not loaded; it takes parameters as --cmdline %[1]s.NAME=VALUE", what))
 			return nil, what, "", nil
@@ -203,7 +207,7 @@ func (r *resolver) find(ctx context.Context, what string) (files []string, reque
 		if file := k.listed(moduleList, what); file != "" {
 			return []string{file}, what, "", nil
 		}
-		if !exists(what) {
+		if own || !exists(what) {
 			return nil, "", "", userinput.Bad(k.noModule(what))
 		}
 	}
@@ -238,7 +242,7 @@ func (k *Kernel) noModule(name string) error {
 		return fmt.Errorf("there is no module %s, since the kernel in %s was built without its modules; %s", name, k.Dir, k.howToBuildModules())
 	}
 	return fmt.Errorf("the kernel in %s has no module %s; turn its option on with 'quern kernel build --kconfig FILE', "+
-		"or name a .ko file or a directory of source", k.Dir, name)
+		"or give --module a .ko file or a directory of source", k.Dir, name)
 }
 
 func (k *Kernel) howToBuildModules() string {

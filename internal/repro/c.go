@@ -52,7 +52,7 @@ func (s *search) runC(source []byte) bool {
 
 // tryC makes r the C reproducer if it gives the crash.
 func (s *search) tryC(r csource.Reproducer) bool {
-	source, err := csource.Write(r)
+	source, err := s.best.WriteC(r)
 	if err != nil && s.err == nil {
 		s.err = err
 	}

@@ -12,11 +12,9 @@ import (
 	"iter"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/quern-fuzz/quern/internal/job"
-	"github.com/quern-fuzz/quern/internal/store"
 	"github.com/quern-fuzz/quern/prog"
 	"github.com/quern-fuzz/quern/syzlang"
 )
@@ -31,23 +29,6 @@ type Case struct {
 	Jobs []*job.Job
 	// Repeat is for races and counters.
 	Repeat bool
-}
-
-// Heading is what a reproducer's first comment says of its crash. Any of it may be missing.
-type Heading struct {
-	Title string
-	// Machine has no memory size.
-	Machine store.Machine
-}
-
-func readHeading(field func(name string) string) Heading {
-	cpus, _ := strconv.ParseUint(field("CPUs"), 10, 8) // as good as missing, or refused with the VM
-	m := store.Machine{Cmdline: field("Cmdline"), CPUs: int(cpus), Sandbox: job.Sandbox(field("Sandbox"))}
-	// An unknown one is kept, and refused with the VM.
-	if sandbox, err := job.ParseSandbox(string(m.Sandbox)); err == nil {
-		m.Sandbox = sandbox
-	}
-	return Heading{field("Title"), m}
 }
 
 var repeatLine = regexp.MustCompile(`(?m)^[ \t>]*# Repeat\b`)
@@ -67,6 +48,7 @@ func (c Case) Text() []byte {
 	if c.Machine.Sandbox != job.NoSandbox {
 		text = fmt.Appendf(text, "# Sandbox: %s\n", c.Machine.Sandbox)
 	}
+	text = append(text, c.hardware("# ")...)
 	if c.Repeat {
 		text = append(text, "# Repeat until it crashes.\n"...)
 	}

@@ -1,6 +1,7 @@
 package repro
 
 import (
+	"reflect"
 	"context"
 	"errors"
 	"regexp"
@@ -221,7 +222,7 @@ func TestHeadingsCarryTheMachine(t *testing.T) {
 	k.Machine = store.Machine{CPUs: 2, Cmdline: `a=1 b="*/"`}
 	r := k.reproduce(k.sight(noisy))
 	want := Heading{"WARNING in box_deep", k.Machine}
-	if script := must(ParseScript(k.Target, "r", r.Program)); script.Heading != want || OfC(r.C).Heading != want {
+	if script := must(ParseScript(k.Target, "r", r.Program)); !reflect.DeepEqual(script.Heading, want) || !reflect.DeepEqual(OfC(r.C).Heading, want) {
 		t.Errorf("got %+v and %+v", script.Heading, OfC(r.C).Heading)
 	}
 }

@@ -21,15 +21,21 @@ const Fuzz Kind = "fuzz"
 
 // Kernel identifies a build.
 type Kernel struct {
+	// BuildID covers the modules too; see With.
 	BuildID string `json:"build_id"`
 	Release string `json:"release"`
 	Dir     string `json:"dir"`
 	// Config is the text of its .config. Only Sightings reads it back.
 	Config string `json:"-"`
+	// Modules is not read back.
+	Modules cover.Layout `json:"-"`
 }
 
 func (w *writer) addKernel(k Kernel) {
 	w.exec(`INSERT INTO kernels VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET dir = excluded.dir`, k.BuildID, k.Release, k.Dir, blob([]byte(k.Config)))
+	for _, m := range k.Modules {
+		w.exec(`INSERT OR IGNORE INTO modules VALUES (?, ?, ?, ?)`, k.BuildID, m.Name, m.Base, m.Size)
+	}
 }
 
 // Lease is the right to run one kind of campaign in a work directory. It ends with its process.
@@ -60,11 +66,12 @@ type Campaign struct {
 	*Lease
 	id     int64
 	kernel string
+	layout cover.Layout
 }
 
 // Begin records the start of a campaign.
 func (l *Lease) Begin(k Kernel, seed uint64, now time.Time) (*Campaign, error) {
-	c := &Campaign{Lease: l, kernel: k.BuildID}
+	c := &Campaign{Lease: l, kernel: k.BuildID, layout: k.Modules}
 	return c, l.store.write(func(w *writer) {
 		w.addKernel(k)
 		c.id = w.exec(`INSERT INTO campaigns (kind, kernel, seed, started) VALUES (?, ?, ?, ?)`, l.kind, k.BuildID, int64(seed), now.Unix())
@@ -93,9 +100,10 @@ type Counts struct {
 func (c *Campaign) Counts() (Counts, error) {
 	counts := Counts{cover.Hits{}, map[cover.Signal]uint64{}}
 	return counts, errors.Join(
-		c.store.eachBlob(func(b []byte) error { return addTally(counts.Hits, b) },
-			`SELECT tally FROM hits WHERE kernel = ? AND node = (SELECT id FROM node) AND module = ''`, c.kernel),
-		c.store.eachBlob(func(b []byte) error { return addTally(counts.Flaky, b) },
+		c.store.eachPlaced(func(b []byte, base cover.Block) error { return addTally(counts.Hits, b, base) },
+			`SELECT tally, coalesce(base, 0) FROM hits LEFT JOIN modules ON modules.kernel = hits.kernel AND name = module
+			WHERE hits.kernel = ? AND node = (SELECT id FROM node)`, c.kernel),
+		c.store.eachBlob(func(b []byte) error { return addTally(counts.Flaky, b, 0) },
 			`SELECT tally FROM flaky WHERE kernel = ? AND kind = ?`, c.kernel, c.kind))
 }
 
@@ -108,9 +116,14 @@ type Effort struct {
 
 // Checkpoint replaces the counts, and this campaign's effort so far.
 func (c *Campaign) Checkpoint(counts Counts, effort Effort) error {
-	hits, flaky := packTally(counts.Hits), packTally(counts.Flaky)
+	hits, flaky := map[string][]byte{}, packTally(counts.Flaky)
+	for module, tally := range hitsByModule(c.layout, counts.Hits) {
+		hits[module] = packTally(tally)
+	}
 	return c.store.write(func(w *writer) {
-		w.exec(`INSERT OR REPLACE INTO hits SELECT ?, id, '', ? FROM node`, c.kernel, hits)
+		for module, tally := range hits {
+			w.exec(`INSERT OR REPLACE INTO hits SELECT ?, id, ?, ? FROM node`, c.kernel, module, tally)
+		}
 		w.exec(`INSERT OR REPLACE INTO flaky VALUES (?, ?, ?)`, c.kernel, c.kind, flaky)
 		w.exec(`UPDATE campaigns SET programs = ?, calls = ?, seconds = ? WHERE id = ?`,
 			int64(effort.Programs), int64(effort.Calls), effort.Seconds, c.id)

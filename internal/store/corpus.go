@@ -34,7 +34,9 @@ func (c *Campaign) AddClaim(claim Claim, now time.Time) (string, error) {
 		id := w.exec(`INSERT INTO claims (kernel, kind, input, micros, retires, signal) VALUES (?, ?, ?, ?, ?, ?)`,
 			c.kernel, c.kind, hash, claim.Cost.Elapsed.Microseconds(), claim.Cost.Retires, packSet(claim.Signal))
 		for call, blocks := range claim.Blocks {
-			w.exec(`INSERT INTO coverage VALUES (?, ?, '', ?)`, id, call, packSet(blocks))
+			for module, offsets := range byModule(c.layout, blocks) {
+				w.exec(`INSERT INTO coverage VALUES (?, ?, ?, ?)`, id, call, module, packSet(offsets))
+			}
 		}
 	})
 }
@@ -59,7 +61,8 @@ type Corpus struct {
 // Corpus reads a corpus. Beside a running campaign, it may have inputs that are newer than its coverage.
 func (s *Store) Corpus(kind Kind, buildID string) (*Corpus, error) {
 	var blocks union[cover.Block]
-	err := s.eachBlob(blocks.add, `SELECT blocks FROM coverage JOIN claims ON id = claim WHERE module = '' AND kind = ? AND kernel = ?`, kind, buildID)
+	err := s.eachPlaced(blocks.add, `SELECT blocks, coalesce(base, 0) FROM coverage JOIN claims ON id = claim
+		LEFT JOIN modules ON modules.kernel = claims.kernel AND name = module WHERE kind = ? AND claims.kernel = ?`, kind, buildID)
 	if err != nil {
 		return nil, err
 	}
@@ -72,7 +75,7 @@ func (s *Store) Corpus(kind Kind, buildID string) (*Corpus, error) {
 		var signal union[cover.Signal]
 		err := rows.Scan(&in.Hash, &in.Text, &in.Origin, &in.Claimed, &micros, &in.Cost.Retires, &packed)
 		if err == nil && in.Claimed {
-			err = signal.add(packed)
+			err = signal.add(packed, 0)
 			in.Cost.Elapsed, in.Signal = time.Duration(micros)*time.Microsecond, signal.set()
 		}
 		if last := len(corpus.Inputs) - 1; last >= 0 && corpus.Inputs[last].Hash == in.Hash {

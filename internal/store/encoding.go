@@ -28,12 +28,17 @@ func packSet[T ~uint32](set cover.Set[T]) []byte {
 // union gathers packed sets.
 type union[T ~uint32] struct{ all roaring.Bitmap }
 
-func (u *union[T]) add(packed []byte) error {
+// add takes a set whose items count from base.
+func (u *union[T]) add(packed []byte, base T) error {
 	var set roaring.Bitmap
 	if set.UnmarshalBinary(packed) != nil || set.Validate() != nil {
 		return errDamaged
 	}
-	u.all.Or(&set)
+	if base == 0 {
+		u.all.Or(&set)
+	} else {
+		u.all.Or(roaring.AddOffset(&set, uint32(base)))
+	}
 	return nil
 }
 
@@ -55,9 +60,9 @@ func packTally[K ~uint32](tally map[K]uint64) []byte {
 	return packed
 }
 
-// addTally adds packed counts to a tally.
-func addTally[K ~uint32](tally map[K]uint64, packed []byte) error {
-	for key := K(0); len(packed) > 0; {
+// addTally adds packed counts, whose keys count from base, to a tally.
+func addTally[K ~uint32](tally map[K]uint64, packed []byte, base K) error {
+	for key := base; len(packed) > 0; {
 		var pair [2]uint64
 		for i := range pair {
 			var n int

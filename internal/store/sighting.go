@@ -2,11 +2,13 @@ package store
 
 import (
 	"database/sql"
+	"slices"
 	"time"
 
 	"github.com/quern-fuzz/quern/internal/explain"
 	"github.com/quern-fuzz/quern/internal/finding"
 	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/internal/kernel"
 )
 
 // keptSightings bounds the evidence of one finding on one kernel. Those with the fewest flaws stay,
@@ -20,10 +22,21 @@ const (
 
 // Machine is what it takes, besides the kernel, to boot the same VM again.
 type Machine struct {
-	CPUs     int         `json:"cpus"`
-	MemoryMB int         `json:"memory_mb"`
-	Cmdline  string      `json:"cmdline"`
-	Sandbox  job.Sandbox `json:"sandbox,omitempty"`
+	CPUs     int             `json:"cpus"`
+	MemoryMB int             `json:"memory_mb"`
+	Cmdline  string          `json:"cmdline"`
+	Sandbox  job.Sandbox     `json:"sandbox,omitempty"`
+	Modules  []kernel.Module `json:"modules,omitempty"`
+	Devices  []string        `json:"devices,omitempty"`
+	Disk     string          `json:"disk,omitempty"`
+}
+
+// Equal reports whether both boot alike, wherever the files of their modules are.
+func (m Machine) Equal(o Machine) bool {
+	return m.CPUs == o.CPUs && m.MemoryMB == o.MemoryMB && m.Cmdline == o.Cmdline && m.Sandbox == o.Sandbox &&
+		m.Disk == o.Disk && slices.Equal(m.Devices, o.Devices) && slices.EqualFunc(m.Modules, o.Modules, func(a, b kernel.Module) bool {
+		return a.Name == b.Name && a.BuildID == b.BuildID && a.Parameters == b.Parameters
+	})
 }
 
 // Sighting is one time that a finding was seen.

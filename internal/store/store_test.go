@@ -27,12 +27,12 @@ var writeFixture = flag.String("write-fixture", "", "write a work directory of t
 var (
 	noon       = time.Unix(1_800_000_000, 0)
 	oldKernel  = Kernel{BuildID: "aa11", Release: "6.12.1", Dir: "/kernels/old"}
-	newKernel  = Kernel{"bb22", "6.12.2", "/kernels/new", "CONFIG_KCOV=y\n"}
+	newKernel  = Kernel{BuildID: "bb22", Release: "6.12.2", Dir: "/kernels/new", Config: "CONFIG_KCOV=y\n"}
 	crash      = finding.New(finding.Crash, "kernel panic: f'; DROP TABLE findings; --")
 	first      = []byte("getpid()\n")
 	second     = []byte("r0 = eventfd(0x0)\nclose(r0)\n")
 	report     = finding.Report{Title: crash.Title, Text: "WARNING: at f\n", Function: "f", Frames: []string{"f+0x1/0x2"}, Key: "at f"}
-	machine    = Machine{2, 512, "quiet"}
+	machine    = Machine{CPUs: 2, MemoryMB: 512, Cmdline: "quiet"}
 	symbolized = explain.Explanation{Report: "WARNING: at f fs/f.c:3\n", File: "fs/f.c", Line: 3, Lists: []string{"list@example.org"}}
 	reproduced = Reproduction{Progress{Done, "", 1, 2, true, 3.5, 9, 10}, append([]byte("# Title: "+crash.Title+"\n"), second...), []byte("int main(void) {}\n")}
 	someCounts = Counts{cover.Hits{16: 3, 1 << 31: 1 << 40}, map[cover.Signal]uint64{9: 2}}
@@ -125,6 +125,7 @@ func TestWhatIsStoredComesBack(t *testing.T) {
 	verify(t, dir)
 	if *writeFixture != "" {
 		populate(t, *writeFixture)
+		populateModules(t, *writeFixture)
 	}
 }
 
@@ -134,6 +135,10 @@ func TestEveryFormatOpens(t *testing.T) {
 		dir := t.TempDir()
 		check(t, os.CopyFS(dir, os.DirFS(fmt.Sprintf("testdata/v%d", version))))
 		verify(t, dir)
+		if version < 2 {
+			populateModules(t, dir)
+		}
+		verifyModules(t, dir)
 	}
 }
 
@@ -226,7 +231,7 @@ func TestEncodingsRoundTrip(t *testing.T) {
 		tally := rapid.MapOf(rapid.Uint32(), rapid.Uint64()).Draw(t, "tally")
 		keys := cover.Set[uint32](slices.Sorted(maps.Keys(tally)))
 		back, u := map[uint32]uint64{}, union[uint32]{}
-		if addTally(back, packTally(tally)) != nil || u.add(packSet(keys)) != nil || !maps.Equal(back, tally) || !slices.Equal(u.set(), keys) {
+		if addTally(back, packTally(tally), 0) != nil || u.add(packSet(keys), 0) != nil || !maps.Equal(back, tally) || !slices.Equal(u.set(), keys) {
 			t.Fatalf("got %v and %v", back, u.set())
 		}
 	})
@@ -237,11 +242,11 @@ func FuzzEncodings(f *testing.F) {
 	f.Add(packTally(someCounts.Hits))
 	f.Fuzz(func(t *testing.T, packed []byte) {
 		var u union[uint32]
-		if u.add(packed) == nil && u.all.GetCardinality() < 1<<20 && !slices.IsSorted(u.set()) {
+		if u.add(packed, 0) == nil && u.all.GetCardinality() < 1<<20 && !slices.IsSorted(u.set()) {
 			t.Error("a set is out of order")
 		}
 		tally, again := map[uint32]uint64{}, map[uint32]uint64{}
-		if addTally(tally, packed) == nil && (addTally(again, packTally(tally)) != nil || !maps.Equal(tally, again)) {
+		if addTally(tally, packed, 0) == nil && (addTally(again, packTally(tally), 0) != nil || !maps.Equal(tally, again)) {
 			t.Error("a tally does not round-trip")
 		}
 	})

@@ -40,8 +40,10 @@ func FindQEMU(name string) (string, error) {
 
 // Command returns the command with which a person boots the same machine, its console on their terminal.
 func (c *Config) Command(accel Accel, image, initramfs string) ([]string, error) {
-	err := c.checkHardware()
-	return append(append([]string{filepath.Base(c.QEMU)}, c.machine(accel, image, initramfs)...), "-serial", "stdio"), err
+	if err := c.checkHardware(); err != nil {
+		return nil, err
+	}
+	return append(append([]string{filepath.Base(c.QEMU)}, c.machine(accel, image, initramfs)...), "-serial", "stdio"), nil
 }
 
 // machine returns the arguments that the guest can tell.
