@@ -15,6 +15,7 @@ want() {
 }
 
 want qemu-system-x86 has qemu-system-x86_64
+want e2fsprogs test -x /sbin/mke2fs
 want gcc has gcc
 want libc6-dev has_static_libc
 want make has make

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"strings"
 
 	"github.com/quern-fuzz/quern/internal/userinput"
 	"github.com/quern-fuzz/quern/internal/wire"
@@ -21,6 +22,8 @@ type Choice struct {
 	Added map[string]string
 	// Dropped has the calls that were asked for and cannot be made, with the reason.
 	Dropped map[string]string
+	// Files has the guest's files for each glob's pattern, once the kernel has been probed.
+	Files map[string][]string
 
 	target *syzlang.Target
 	wanted set
@@ -52,6 +55,10 @@ func Choose(target *syzlang.Target, want, skip []string) (*Choice, error) {
 			unusable[c] = "skipped"
 		case c.Attrs.Disabled:
 			unusable[c] = "its description disables it"
+		case c.Attrs.Automatic && !wanted[c]:
+			unusable[c] = "its description is machine-made"
+		case c.Attrs.Snapshot:
+			unusable[c] = "it needs a fresh VM for each program"
 		case err != nil:
 			unusable[c] = err.Error()
 		}
@@ -76,7 +83,10 @@ func match(target *syzlang.Target, patterns []string) (set, error) {
 		for _, c := range target.Calls {
 			full, _ := path.Match(pattern, c.Name) // checked above
 			base, _ := path.Match(pattern, c.Base)
-			if full || base {
+			// Machine-made descriptions repeat the others with less detail, and have to be asked for.
+			if c.Attrs.Automatic && !strings.Contains(pattern, "$") {
+				found = found || full || base
+			} else if full || base {
 				matched[c], found = true, true
 			}
 		}

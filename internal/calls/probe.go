@@ -13,12 +13,12 @@ import (
 
 // Probe asks a running kernel which of the calls it has, and returns the choice that is left.
 func (c *Choice) Probe(ctx context.Context, exec job.Executor) (*Choice, error) {
-	p := prober{target: c.target, tried: set{}, suspect: map[uint64]bool{}, lacking: map[*syzlang.Call]string{}}
+	p := prober{target: c.target, tried: set{}, suspect: map[string]bool{}, lacking: map[*syzlang.Call]string{}}
 	// Dropping a producer can bring in others, which have to be asked about in turn.
 	for {
 		batch := p.next(c.Enabled)
 		if len(batch) == 0 {
-			return c, nil
+			return c, c.expandGlobs(ctx, exec)
 		}
 		err := p.try(ctx, exec, batch)
 		if err == nil {
@@ -34,7 +34,7 @@ type prober struct {
 	target *syzlang.Target
 	tried  set
 	// For each system call that was tried, whether the first answer for it was no.
-	suspect map[uint64]bool
+	suspect map[string]bool
 	lacking map[*syzlang.Call]string
 }
 
@@ -43,10 +43,10 @@ type prober struct {
 func (p *prober) next(enabled []*syzlang.Call) []*syzlang.Call {
 	var batch []*syzlang.Call
 	for _, c := range enabled {
-		suspect, asked := p.suspect[c.Number]
-		if !p.tried[c] && (!asked || suspect || opensSocket(c) || openedPath(c) != "") {
+		suspect, asked := p.suspect[c.Base]
+		if !p.tried[c] && (!asked || suspect || opensSocket(c) || openedPath(c) != "" || asksFor(c) != "") {
 			batch = append(batch, c)
-			p.tried[c], p.suspect[c.Number] = true, suspect
+			p.tried[c], p.suspect[c.Base] = true, suspect
 		}
 	}
 	return batch
@@ -61,15 +61,34 @@ func (p *prober) try(ctx context.Context, exec job.Executor, batch []*syzlang.Ca
 		c, outcome := batch[i], &r.Calls[0]
 		switch {
 		case outcome.Status.Has(job.Refused):
-			p.lacking[c], p.suspect[c.Number] = "it would only hurt the fuzzer", true
+			p.lacking[c], p.suspect[c.Base] = "it would only hurt the fuzzer", true
 		case outcome.Errno == syscall.ENOSYS:
-			p.lacking[c], p.suspect[c.Number] = "the kernel does not have this system call", true
+			p.lacking[c], p.suspect[c.Base] = "the kernel does not have this system call", true
 		case opensSocket(c) && lacksSocket(c, outcome.Errno):
 			p.lacking[c] = "the kernel does not have this kind of socket"
 		case openedPath(c) != "" && slices.Contains(noDevice, outcome.Errno):
 			p.lacking[c] = openedPath(c) + ": " + outcome.Errno.Error()
+		case asksFor(c) != "" && (outcome.Errno == syscall.ENODEV || c.Base == familyCall && outcome.Errno == syscall.ENOENT):
+			p.lacking[c] = "the kernel does not have this " + asksFor(c)
 		}
 	})
+}
+
+const familyCall = "syz_genetlink_get_family_id"
+
+// asksFor returns what a pseudo-call needs the kernel to have, if anything.
+func asksFor(c *syzlang.Call) string {
+	switch c.Base {
+	case familyCall:
+		if onlyString(c) != "" {
+			return "netlink family"
+		}
+	case "syz_mount_image":
+		return "file system"
+	case "syz_emit_vhci", "syz_emit_ethernet", "syz_extract_tcp_res":
+		return "device"
+	}
+	return ""
 }
 
 var noDevice = []syscall.Errno{syscall.ENOENT, syscall.ENODEV, syscall.ENXIO}
@@ -82,12 +101,27 @@ func plainCall(desc *syzlang.Call) *prog.Call {
 		if flags, ok := f.Type.(*syzlang.Flags); ok && opensSocket(desc) {
 			a = &prog.Int{Of: flags, Val: flags.Values[0].Val}
 		}
+		if n, ok := f.Type.(*syzlang.Int); ok && n.Ranged && desc.Pseudo {
+			a = &prog.Int{Of: n, Val: n.Min}
+		}
+		if ptr, ok := a.(*prog.Pointer); ok && desc.Pseudo {
+			nameSomething(ptr.Elem)
+		}
 		c.Args = append(c.Args, a)
 	}
 	c.FixConditions(prog.Default)
 	c.FixLengths()
 	c.Pack()
 	return c
+}
+
+// nameSomething gives a string a value that gets past the look-up of a path.
+func nameSomething(a prog.Arg) {
+	if d, ok := a.(*prog.Data); ok && len(d.Of.Values) > 0 {
+		d.Bytes = []byte(d.Of.Values[0])
+	} else if ok && d.Of.Kind == syzlang.Filename && d.Of.Varlen {
+		d.Bytes = []byte("./file0\x00")
+	}
 }
 
 func isConst(c *syzlang.Call, arg int) bool {
@@ -99,21 +133,30 @@ func isConst(c *syzlang.Call, arg int) bool {
 }
 
 func opensSocket(c *syzlang.Call) bool {
-	return (c.Base == "socket" || c.Base == "socketpair") && isConst(c, 0)
+	return (c.Base == "socket" || c.Base == "socketpair" || c.Base == "syz_init_net_socket") && isConst(c, 0)
 }
 
 func lacksSocket(c *syzlang.Call, errno syscall.Errno) bool {
-	return errno == syscall.EAFNOSUPPORT || errno == syscall.EPROTONOSUPPORT && isConst(c, 2)
+	return errno == syscall.EAFNOSUPPORT || errno == syscall.EPROTONOSUPPORT && isConst(c, 2) ||
+		errno == syscall.ESOCKTNOSUPPORT && isConst(c, 1)
 }
 
 // openedPath returns the one absolute path that a call opens, if there is one.
 func openedPath(c *syzlang.Call) string {
-	if c.Base != "open" && c.Base != "openat" {
-		return ""
+	switch name := onlyString(c); {
+	case c.Base == "syz_open_dev" && isConst(c, 0):
+		return "its device"
+	case (c.Base == "open" || c.Base == "openat" || c.Base == "syz_open_dev") && strings.HasPrefix(name, "/"):
+		return name
 	}
+	return ""
+}
+
+// onlyString returns the first argument that points to a string with one value.
+func onlyString(c *syzlang.Call) string {
 	for _, f := range c.Args {
 		if ptr, ok := f.Type.(*syzlang.Ptr); ok {
-			if name, ok := ptr.Elem.(*syzlang.Buffer); ok && len(name.Values) == 1 && strings.HasPrefix(name.Values[0], "/") {
+			if name, ok := ptr.Elem.(*syzlang.Buffer); ok && len(name.Values) == 1 {
 				return strings.TrimRight(name.Values[0], "\x00")
 			}
 		}

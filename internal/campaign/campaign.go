@@ -21,6 +21,7 @@ import (
 	"github.com/quern-fuzz/quern/internal/job"
 	"github.com/quern-fuzz/quern/internal/mutate"
 	"github.com/quern-fuzz/quern/internal/store"
+	"github.com/quern-fuzz/quern/prog"
 	"github.com/quern-fuzz/quern/syzlang"
 )
 
@@ -31,6 +32,8 @@ const checkpointEvery = 30 * time.Second
 type Config struct {
 	Target *syzlang.Target
 	Calls  *calls.Choice
+	// Seeds go through triage first, unless they are stored.
+	Seeds  []*prog.Prog
 	Runner job.Runner
 	Store  *store.Campaign
 	// Kernel and Machine are what the Runner runs, for the record of a crash.
@@ -153,6 +156,7 @@ func (c *Campaign) conduct(ctx context.Context) error {
 	c.Listener.Began(choice)
 	usable := c.resume(choice)
 	engine := mutate.New(c.Target, choice.Enabled)
+	engine.Files = choice.Files
 	if !engine.CanGenerate() && usable == 0 {
 		return errNothingToRun
 	}

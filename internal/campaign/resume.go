@@ -16,6 +16,34 @@ func (c *Campaign) resume(choice *calls.Choice) int {
 	for _, call := range choice.Enabled {
 		enabled[call.ID] = true
 	}
+	// runnable returns p without the calls that are not enabled, or nil if that is most of them.
+	runnable := func(p *prog.Prog) *prog.Prog {
+		kept := make(prog.Mask, len(p.Calls))
+		for i, call := range p.Calls {
+			kept[i] = enabled[call.Desc.ID]
+		}
+		if 2*kept.Count(len(kept)) <= len(kept) {
+			return nil
+		}
+		return p.Only(kept)
+	}
+	// add has triage try a program that is not stored as it is. It is kept if it has any signal to add.
+	tried := map[string]bool{}
+	add := func(p *prog.Prog, origin string) int {
+		text := p.Text()
+		if hash := prog.Hash(text); !c.corpus.has(hash) && !tried[hash] {
+			tried[hash] = true
+			c.backlog.push(&candidate{prog: p, origin: origin, stored: text})
+			return 1
+		}
+		return 0
+	}
+	seeds := 0
+	for _, p := range c.Seeds {
+		if p = runnable(p); p != nil {
+			seeds += add(p, "seed")
+		}
+	}
 	var resumed, unchecked, unfit, disabled int
 	for _, in := range c.corpus.unread {
 		p, mends, err := prog.Repair(c.Target, in.Hash, in.Text)
@@ -23,13 +51,14 @@ func (c *Campaign) resume(choice *calls.Choice) int {
 		case err != nil || len(p.Calls) == 0:
 			unfit++
 		case slices.ContainsFunc(p.Calls, func(c *prog.Call) bool { return !enabled[c.Desc.ID] }):
-			disabled++
-		case len(mends) > 0:
-			// It is another program now, and is stored beside the old one if it has any signal to add.
-			if text := p.Text(); !c.corpus.has(prog.Hash(text)) {
-				unchecked++
-				c.backlog.push(&candidate{prog: p, origin: in.Origin, stored: text})
+			// An imported program often has one call that this kernel lacks.
+			if p = runnable(p); p != nil && !in.Claimed {
+				unchecked += add(p, in.Origin)
+			} else {
+				disabled++
 			}
+		case len(mends) > 0:
+			unchecked += add(p, in.Origin)
 		case in.Claimed:
 			resumed++
 			c.signals.claim(in.Signal)
@@ -51,5 +80,7 @@ func (c *Campaign) resume(choice *calls.Choice) int {
 	note(unchecked, "%d stored inputs have not run on this kernel with these descriptions, and go through triage first")
 	note(unfit, "%d stored inputs do not fit the descriptions; they stay stored, and are not used")
 	note(disabled, "%d stored inputs have calls that are not enabled; they stay stored, and are not used")
-	return resumed + unchecked
+	note(seeds, "%d seeds that come with the descriptions go through triage first")
+	c.Seeds = nil
+	return resumed + unchecked + seeds
 }

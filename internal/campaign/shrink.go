@@ -41,10 +41,12 @@ func (s *shrinker) try(ctx context.Context, kept prog.Mask) (trial, error) {
 func (s *shrinker) shrink(ctx context.Context, minimize bool) (trial, error) {
 	n := len(s.prog.Calls)
 	all := slices.Repeat(prog.Mask{true}, n)
-	needed := make(prog.Mask, n)
+	needed, likely := make(prog.Mask, n), make(prog.Mask, n)
 	needed[s.call] = true
 	for i, c := range s.prog.Calls {
-		needed[i] = needed[i] || c.Desc.Attrs.NoMinimize || !minimize
+		needed[i] = needed[i] || !minimize
+		// A file system that came as an image lies under every later path.
+		likely[i] = needed[i] || i < s.call && c.Desc.Attrs.NoGenerate
 		all[i] = needed[i] || i < s.call || s.blocked
 	}
 	needed = s.prog.WithSources(needed)
@@ -52,7 +54,7 @@ func (s *shrinker) shrink(ctx context.Context, minimize bool) (trial, error) {
 
 	// From the least to the most, stopping at the first that has everything. Most often that is the first.
 	var best trial
-	for _, kept := range slices.CompactFunc([]prog.Mask{needed, s.prog.WithNeighbours(needed, all), all}, slices.Equal) {
+	for _, kept := range slices.CompactFunc([]prog.Mask{s.prog.WithSources(likely), s.prog.WithNeighbours(likely, all), all}, slices.Equal) {
 		t, err := s.try(ctx, kept)
 		if err != nil {
 			return t, err

@@ -34,6 +34,10 @@ func placeWeight(at prog.Place) int {
 	var weight int
 	switch t := (*at.Slot).Type().(type) {
 	case *syzlang.Ptr:
+		// An image cannot be made again.
+		if image, ok := t.Elem.(*syzlang.Buffer); ok && image.Kind == syzlang.CompressedImage {
+			return never
+		}
 		return seldom
 	case *syzlang.Buffer:
 		return bufferWeight(t, at.Dir, seldom, usual)
@@ -58,7 +62,9 @@ func placeWeight(at prog.Place) int {
 
 func bufferWeight(t *syzlang.Buffer, dir syzlang.Dir, seldom, usual int) int {
 	switch {
-	case t.Kind == syzlang.CompressedImage, t.Kind == syzlang.Glob, len(t.Values) == 1:
+	case t.Kind == syzlang.CompressedImage:
+		return 8 * usual
+	case len(t.Values) == 1:
 		return 0
 	case !t.Varlen && (t.Size == 0 || dir == syzlang.Out):
 		return 0
@@ -74,6 +80,10 @@ func (b *builder) change(at prog.Place) {
 	case *prog.Int:
 		a.Val = b.nudged(a)
 	case *prog.Res:
+		if time, ok := at.Parent.(*prog.Group); ok && nanosIn(time.Of) != 0 {
+			copy(time.Elems, b.time(time.Of.(*syzlang.Struct)).Elems)
+			return
+		}
 		def := a.Def
 		*a = *b.resource(a.Of)
 		a.Def = def
@@ -88,8 +98,11 @@ func (b *builder) change(at prog.Place) {
 	case *prog.Group:
 		b.resize(a, at.Dir)
 	case *prog.Union:
-		options := len(a.Of.Fields)
-		*at.Slot = b.option(a.Of, (a.Index+1+b.IntN(options-1))%options, at.Dir)
+		other := b.anyOption(a.Of)
+		for tries := 8; other == a.Index && tries > 0; tries-- {
+			other = b.anyOption(a.Of)
+		}
+		*at.Slot = b.option(a.Of, other, at.Dir)
 	}
 }
 
@@ -119,8 +132,12 @@ func (b *builder) nudged(a *prog.Int) uint64 {
 }
 
 func (b *builder) changeData(d *prog.Data, dir syzlang.Dir) {
+	if d.Of.Kind == syzlang.CompressedImage {
+		d.Bytes = b.damage(d.Bytes)
+		return
+	}
 	// A garbled path could lead out of the program's directory, and a garbled choice is merely unknown.
-	isChoice := d.Of.Kind == syzlang.Filename || len(d.Of.Values) > 0
+	isChoice := d.Of.Kind == syzlang.Filename || d.Of.Kind == syzlang.Glob || len(d.Of.Values) > 0
 	if dir == syzlang.Out || isChoice || len(d.Bytes) > maxGrownBytes && d.Of.Varlen || b.percent(15) {
 		*d = *b.buffer(d.Of, dir)
 		return

@@ -24,6 +24,8 @@ func (b *builder) buffer(t *syzlang.Buffer, dir syzlang.Dir) *prog.Data {
 		content = []byte(pick(b.dice, t.Values))
 	case t.Kind == syzlang.Filename:
 		content = terminated(t, b.filename())
+	case t.Kind == syzlang.Glob && len(b.Files[t.Pattern]) > 0:
+		content = terminated(t, pick(b.dice, b.Files[t.Pattern]))
 	case t.Kind == syzlang.Glob:
 		content = terminated(t, t.Pattern)
 	case t.Kind == syzlang.String:

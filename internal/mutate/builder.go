@@ -125,6 +125,9 @@ func (b *builder) value(t syzlang.Type, dir syzlang.Dir) prog.Arg {
 	case *syzlang.Array:
 		return b.array(t, dir)
 	case *syzlang.Struct:
+		if dir != syzlang.Out && nanosIn(t) != 0 {
+			return b.time(t)
+		}
 		g := &prog.Group{Of: t, Elems: make([]prog.Arg, len(t.Fields))}
 		for i := range t.Fields {
 			g.Elems[i] = b.value(t.Fields[i].Type, t.Fields[i].DirIn(dir))
@@ -133,7 +136,7 @@ func (b *builder) value(t syzlang.Type, dir syzlang.Dir) prog.Arg {
 	case *syzlang.Union:
 		// A conditional field is filled in once it is known to be present.
 		if !t.Conditional {
-			return b.option(t, b.IntN(len(t.Fields)), dir)
+			return b.option(t, b.anyOption(t), dir)
 		}
 	}
 	return prog.Default(t, dir)

@@ -27,15 +27,33 @@ type Engine struct {
 	// By resource: the calls that make it or a kind derived from it, those of them that need the
 	// shortest chain of other calls, and the calls that take exactly it.
 	makers, simplest, takers [][]*syzlang.Call
+	// byPath are the calls that take a file's name, which joins calls as a resource does.
+	byPath    []*syzlang.Call
+	takesPath []bool
+	clock     *syzlang.Call
+	options   map[*syzlang.Union][]int
+	// Files has the matches of each glob's pattern. It may be set before the engine is used.
+	Files map[string][]string
 }
 
 // New returns an engine for some of a target's calls.
 func New(target *syzlang.Target, enabled []*syzlang.Call) *Engine {
 	table := func() [][]*syzlang.Call { return make([][]*syzlang.Call, len(target.Resources)) }
 	e := &Engine{target: target, costs: newCosts(len(target.Calls)), makers: table(), simplest: table(), takers: table()}
+	types := newSurvey(target, enabled)
+	e.options, e.takesPath = types.options, make([]bool, len(target.Calls))
 	for _, c := range enabled {
+		for _, f := range c.Args {
+			e.takesPath[c.ID] = types.of(f.Type).hasFilename || e.takesPath[c.ID]
+		}
 		if c.Attrs.NoGenerate {
 			continue
+		}
+		if e.takesPath[c.ID] {
+			e.byPath = append(e.byPath, c)
+		}
+		if c.Name == "clock_gettime" {
+			e.clock = c
 		}
 		e.calls = append(e.calls, c)
 		list(e.makers, c)
@@ -82,7 +100,29 @@ func (e *Engine) Generate(r *rand.Rand) *prog.Prog {
 		b.call(e.related(b.dice, b.made))
 	}
 	p.Calls = b.made
+	return laidOut(p)
+}
+
+// laidOut keeps calls from writing over each other's data, if the kernel reads that of one in a later one.
+func laidOut(p *prog.Prog) *prog.Prog {
+	if slices.ContainsFunc(p.Calls, func(c *prog.Call) bool {
+		return c.Desc.Base == "syz_io_uring_submit" || c.Desc.Base == "syz_create_resource"
+	}) {
+		p.Pack()
+	}
 	return p
+}
+
+// pathTaker picks a call that takes a file's name if c does too, now and then; and else nil.
+func (e *Engine) pathTaker(d dice, c *syzlang.Call) *syzlang.Call {
+	chance := 25
+	if c.Attrs.NoGenerate {
+		chance = 60 // it has brought a file system
+	}
+	if !e.takesPath[c.ID] || len(e.byPath) == 0 || !d.percent(chance) {
+		return nil
+	}
+	return e.choose(d, e.byPath)
 }
 
 // related picks a call, most often one that takes a resource that one of the given calls touches.
@@ -97,6 +137,9 @@ func (e *Engine) related(d dice, to []*prog.Call) *syzlang.Call {
 		return e.neglected(d)
 	}
 	c := pick(d, to).Desc
+	if taker := e.pathTaker(d, c); taker != nil {
+		return taker
+	}
 	kinds := c.Takes
 	if len(kinds) == 0 || len(c.Makes) > 0 && d.percent(70) {
 		kinds = c.Makes

@@ -37,7 +37,12 @@ func (e *Engine) Extend(r *rand.Rand, p *prog.Prog, target int) *prog.Prog {
 	b.room = max(b.room, longestRun/2)
 	b.focusOn(model)
 	variations := pick(m.dice, []int{10, 30, 85})
-	before, spent := slices.Clone(m.p.Calls[:at]), 0.0
+	if model.Desc.Attrs.NoGenerate && m.CanGenerate() {
+		variations = 0
+	}
+	// A call that brings an image is too dear to repeat.
+	before := slices.DeleteFunc(slices.Clone(m.p.Calls[:at]), func(c *prog.Call) bool { return c.Desc.Attrs.NoGenerate })
+	spent := 0.0
 	if at > target && target < maxTwinCalls && m.percent(15) {
 		before = append(before, b.twin(m.p.Calls[:target+1])...)
 		b.focusOn(before[len(before)-1])
@@ -60,7 +65,7 @@ func (e *Engine) Extend(r *rand.Rand, p *prog.Prog, target int) *prog.Prog {
 	}
 	m.p.Calls = slices.Insert(m.p.Calls, at, b.made...)
 	m.p.FixUses()
-	return m.p
+	return laidOut(m.p)
 }
 
 // twin adds copies of some calls that make and use resources of their own, as a peer would.
@@ -91,6 +96,9 @@ func (b *builder) focusOn(c *prog.Call) {
 
 // taker picks a call for a resource in focus, or else one that is related to c.
 func (b *builder) taker(c *prog.Call) *syzlang.Call {
+	if taker := b.pathTaker(b.dice, c.Desc); taker != nil {
+		return taker
+	}
 	if len(b.focus) == 0 {
 		return b.related(b.dice, []*prog.Call{c})
 	}

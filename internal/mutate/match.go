@@ -19,7 +19,7 @@ type passed struct {
 func appendPassed(all []passed, c *prog.Call) []passed {
 	for _, a := range c.Args {
 		p, ok := a.(*prog.Pointer)
-		if !ok || p.Elem == nil || p.Squashed() || p.Of.(*syzlang.Ptr).Dir != syzlang.In {
+		if !ok || p.Elem == nil || c.Desc.Attrs.NoGenerate || p.Squashed() || p.Of.(*syzlang.Ptr).Dir != syzlang.In {
 			continue
 		}
 		plain := true

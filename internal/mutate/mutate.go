@@ -70,7 +70,7 @@ func (e *Engine) Mutate(r *rand.Rand, seed Seed) *prog.Prog {
 			break
 		}
 	}
-	return m.p
+	return laidOut(m.p)
 }
 
 func weighted[T any](d dice, from []T, weight func(T) int) T {
