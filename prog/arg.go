@@ -147,6 +147,9 @@ func fixedCount(t *syzlang.Array) (n int, fixed bool) {
 	return 0, false
 }
 
+// isVoids reports whether the array's elements take no room, so that any number of them will do.
+func isVoids(t *syzlang.Array) bool { return !t.Varlen && t.MaxLen == 0 }
+
 func roundUp(n, unit uint64) uint64 {
 	if unit <= 1 {
 		return n

@@ -8,12 +8,20 @@ type binder struct {
 	target *syzlang.Target
 	// vars are the names that earlier calls have defined; a later definition hides an earlier one.
 	vars map[string]Var
+	// kinds has the resource of each of those.
+	kinds map[Var]*syzlang.Resource
 	// names has the name of Var i at index i-1.
 	names []string
 	// unplaced are the pointers that get their addresses once all the others are known.
 	unplaced []*Pointer
 	// values and bytes count towards MaxValues and MaxBytes.
 	values, bytes int
+	// salvage lets unknown calls be replaced or dropped. guesswork counts towards maxGuesswork.
+	salvage   bool
+	guesswork int
+	// onTrial marks a binder that tests a guess for another, and gathers evidence for it.
+	onTrial  bool
+	evidence int
 
 	// The rest is about the current call, and mostly what cannot be judged until all of it is read.
 	desc  *syzlang.Call
@@ -24,6 +32,8 @@ type binder struct {
 	choices map[*Union]int
 	// autoLengths are the lengths written as AUTO.
 	autoLengths map[*Int]bool
+	// reshaped is set once a repair has changed what the written lengths measured.
+	reshaped bool
 }
 
 type writtenPointer struct {
@@ -32,17 +42,16 @@ type writtenPointer struct {
 	term int
 }
 
+// call returns nil after an error, and for a call that is dropped.
 func (b *binder) call(st *statement) *Call {
+	b.terms, b.pointers, b.choices, b.autoLengths, b.reshaped = st.terms, b.pointers[:0], nil, nil, false
 	desc := b.target.Call(st.name)
 	if desc == nil {
-		if why, ok := b.target.Absent[st.name]; ok {
-			b.fail(st.namePos, "%w %s: %s", ErrUnknownCall, st.name, why)
-		} else {
-			b.fail(st.namePos, "%w %s", ErrUnknownCall, brief(st.name))
+		if desc = b.unknown(st); desc == nil {
+			return nil
 		}
-		return nil
 	}
-	b.desc, b.terms, b.pointers, b.choices, b.autoLengths = desc, st.terms, b.pointers[:0], nil, nil
+	b.desc = desc
 	c := &Call{Desc: desc, Comment: st.comment}
 	// A name for a result that is no resource is harmless until it is used.
 	if st.result != "" && desc.Ret != nil {
@@ -56,8 +65,28 @@ func (b *binder) call(st *statement) *Call {
 	if b.err != nil {
 		return nil
 	}
-	c.Defs(func(v Var, _ *syzlang.Resource) { b.vars[b.names[v-1]] = v })
+	c.Defs(func(v Var, kind *syzlang.Resource) { b.vars[b.names[v-1]], b.kinds[v] = v, kind })
 	return c
+}
+
+// unknown reports a call that the target does not have, and returns the one to take its place, if any.
+func (b *binder) unknown(st *statement) *syzlang.Call {
+	report := b.fail
+	if b.salvage {
+		report = b.mend
+	}
+	if why, ok := b.target.Absent[st.name]; ok {
+		report(st.namePos, "%w %s: %s", ErrUnknownCall, st.name, why)
+		return nil
+	}
+	if b.salvage {
+		if desc := b.guessCall(st); desc != nil {
+			b.mend(st.namePos, "%s is not described, and is read as %s", brief(st.name), desc.Name)
+			return desc
+		}
+	}
+	report(st.namePos, "%w %s", ErrUnknownCall, brief(st.name))
+	return nil
 }
 
 func (b *binder) newVar(name string) Var {
@@ -67,16 +96,12 @@ func (b *binder) newVar(name string) Var {
 
 func (b *binder) arguments(st *statement) []Arg {
 	fields := b.desc.Args
-	args := make([]Arg, len(fields))
-	next := 0
-	for i := range fields {
-		if next == len(b.terms) {
+	args, next := b.members(0, len(b.terms), fields, syzlang.In)
+	for i, a := range args {
+		if a == nil {
 			b.mend(st.closePos, "argument %s of %s is missing", fields[i].Name, st.name)
 			args[i] = b.omitted(st.closePos, fields[i].Type, syzlang.In)
-			continue
 		}
-		args[i] = b.value(next, fields[i].Type, syzlang.In)
-		next = b.terms[next].end
 	}
 	if next < len(b.terms) {
 		b.mend(b.terms[next].pos, "too many arguments: %s takes %d", st.name, len(fields))
@@ -141,7 +166,9 @@ func (b *binder) mendOutside(t *term, size uint64) {
 }
 
 func (b *binder) computeLengths(c *Call) {
-	if b.autoLengths != nil {
+	if b.reshaped {
+		c.FixLengths()
+	} else if b.autoLengths != nil {
 		c.fixLengths(func(a *Int) bool { return b.autoLengths[a] })
 	}
 }

@@ -21,6 +21,9 @@ func (b *binder) value(i int, typ syzlang.Type, dir syzlang.Dir) Arg {
 		if a = b.written(i, typ, dir); a != nil {
 			b.spend(t.pos, 1, 0)
 		}
+		if b.onTrial {
+			b.weigh(a)
+		}
 	}
 	if a == nil {
 		a = b.omitted(t.pos, typ, dir)
@@ -58,39 +61,27 @@ func (b *binder) inner(i int, typ syzlang.Type, dir syzlang.Dir) Arg {
 // written returns nil if the term does not fit the type, as do the functions that it calls.
 func (b *binder) written(i int, typ syzlang.Type, dir syzlang.Dir) Arg {
 	t := &b.terms[i]
-	var want termKind
-	switch typ := typ.(type) {
-	case *syzlang.ResourceRef:
-		if want = termVariable; t.kind == want || t.kind == termNumber {
-			return b.resource(t, typ, dir)
-		}
-	case syzlang.ScalarType:
-		if want = termNumber; t.kind == want {
-			return b.integer(t, typ, dir)
-		}
-	case *syzlang.Ptr, *syzlang.Vma:
-		if want = termPointer; t.kind == want || t.kind == termNumber {
-			return b.address(i, typ)
-		}
-	case *syzlang.Buffer:
-		if want = termString; t.kind == want {
-			return b.buffer(t, typ, dir)
-		}
-	case *syzlang.Struct:
-		if want = termStruct; t.kind == want {
-			return b.structure(i, typ, dir)
-		}
-	case *syzlang.Array:
-		if want = termArray; t.kind == want {
-			return b.array(i, typ, dir)
-		}
-	case *syzlang.Union:
-		if want = termUnion; t.kind == want {
-			return b.union(i, typ, dir)
-		}
+	want := formOf(typ)
+	if t.kind != want && (t.kind != termNumber || want != termVariable && want != termPointer) {
+		b.mend(t.pos, "want %v for %s, got %v", want, typ.Info().Name, t.kind)
+		return b.rewrap(i, typ, dir)
 	}
-	b.mend(t.pos, "want %v for %s, got %v", want, typ.Info().Name, t.kind)
-	return nil
+	switch want {
+	case termVariable:
+		return b.resource(t, typ.(*syzlang.ResourceRef), dir)
+	case termPointer:
+		return b.address(i, typ)
+	case termString:
+		return b.buffer(t, typ.(*syzlang.Buffer), dir)
+	case termStruct:
+		return b.structure(i, typ.(*syzlang.Struct), dir)
+	case termArray:
+		return b.array(i, typ.(*syzlang.Array), dir)
+	case termUnion:
+		return b.union(i, typ.(*syzlang.Union), dir)
+	default:
+		return b.integer(t, typ.(syzlang.ScalarType), dir)
+	}
 }
 
 // auto makes a value that follows from the description and the rest of the call.
@@ -228,39 +219,36 @@ func (b *binder) buffer(t *term, typ *syzlang.Buffer, dir syzlang.Dir) Arg {
 
 // structure fills in trailing fields silently, because syzkaller leaves out default ones.
 func (b *binder) structure(i int, typ *syzlang.Struct, dir syzlang.Dir) Arg {
-	t, next := &b.terms[i], i+1
-	g := &Group{Of: typ, Elems: make([]Arg, len(typ.Fields))}
-	for k := range typ.Fields {
-		f := &typ.Fields[k]
-		if next == t.end {
-			g.Elems[k] = b.omitted(t.pos, f.Type, f.DirIn(dir))
-			continue
+	t := &b.terms[i]
+	elems, next := b.members(i+1, t.end, typ.Fields, dir)
+	for k, elem := range elems {
+		if f := &typ.Fields[k]; elem == nil {
+			elems[k] = b.omitted(t.pos, f.Type, f.DirIn(dir))
 		}
-		g.Elems[k] = b.value(next, f.Type, f.DirIn(dir))
-		next = b.terms[next].end
 	}
 	if next < t.end {
+		b.reshaped = true
 		b.mend(b.terms[next].pos, "too many fields: %s has %d", typ.Name, len(typ.Fields))
 	}
-	return g
+	return &Group{Of: typ, Elems: elems}
 }
 
 // array fills in a fixed number of elements silently, as structure does fields.
 func (b *binder) array(i int, typ *syzlang.Array, dir syzlang.Dir) Arg {
 	t := &b.terms[i]
 	n, fixed := fixedCount(typ)
-	g := &Group{Of: typ}
+	count := 0
 	for next := i + 1; next < t.end; next = b.terms[next].end {
-		if fixed && len(g.Elems) == n {
-			// An array of void is compiled as empty, and may be written with any length.
-			if typ.Varlen || typ.Elem.Info().Size != 0 {
-				b.mend(b.terms[next].pos, "too many elements: the array has %d", n)
-			}
+		count++
+	}
+	g := &Group{Of: typ, Elems: slices.Grow([]Arg(nil), max(count, n))}
+	for next := i + 1; next < t.end; next = b.terms[next].end {
+		if fixed && len(g.Elems) == n && !isVoids(typ) {
+			b.mend(b.terms[next].pos, "too many elements: the array has %d", n)
 			break
 		}
 		g.Elems = append(g.Elems, b.value(next, typ.Elem, dir))
 	}
-	g.Elems = slices.Grow(g.Elems, max(n-len(g.Elems), 0))
 	for len(g.Elems) < n {
 		g.Elems = append(g.Elems, b.omitted(t.pos, typ.Elem, dir))
 	}
@@ -270,9 +258,19 @@ func (b *binder) array(i int, typ *syzlang.Array, dir syzlang.Dir) Arg {
 func (b *binder) union(i int, typ *syzlang.Union, dir syzlang.Dir) Arg {
 	t := &b.terms[i]
 	u := &Union{Of: typ, Index: fieldIndex(typ.Fields, t.name)}
+	if u.Index < 0 && typ.Whole != nil {
+		u.Of, u.Index = typ.Whole, fieldIndex(typ.Whole.Fields, t.name)
+	}
 	if u.Index < 0 {
 		b.mend(t.pos, "%s has no option %s", typ.Name, brief(t.name))
-		return nil
+		value := unwritten
+		if t.end > i+1 {
+			value = i + 1
+		}
+		b.reshaped = true
+		if u.Of, u.Index = typ, b.guessOption(typ, t.name, value, dir); u.Index < 0 {
+			return nil
+		}
 	}
 	u.Option = b.inner(i, u.field().Type, u.field().DirIn(dir))
 	if hasConditions(typ) {

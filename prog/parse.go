@@ -14,15 +14,30 @@ import (
 //
 // Values that the text states are kept, even wrong lengths. Only AUTO is computed.
 func Parse(t *syzlang.Target, name string, text []byte) (*Prog, error) {
-	return parse(t, &reporter{name: name, strict: true}, text)
+	return parse(&binder{reporter: &reporter{name: name, strict: true}, target: t}, text)
 }
 
-// Repair is Parse for a text whose descriptions may have changed since it was written. It drops or
-// replaces with defaults whatever no longer fits, and lists those places in order. Bad syntax, an
-// unknown call and an exceeded limit are still errors.
+// Repair is Parse for a text whose descriptions may have changed since it was written. It keeps what
+// it can of whatever no longer fits, replaces the rest with defaults, and lists those places in order.
+// Bad syntax, an unknown call and an exceeded limit are still errors.
 func Repair(t *syzlang.Target, name string, text []byte) (*Prog, []Problem, error) {
-	r := &reporter{name: name}
-	p, err := parse(t, r, text)
+	return repair(&binder{reporter: &reporter{name: name}, target: t}, text)
+}
+
+// Salvage is Repair for a corpus, where part of a program is better than none. An unknown call is
+// read as another variant that its arguments fit, or else dropped, with a problem that wraps
+// ErrUnknownCall. The first such problem is the error if no call is left.
+func Salvage(t *syzlang.Target, name string, text []byte) (*Prog, []Problem, error) {
+	p, mended, err := repair(&binder{reporter: &reporter{name: name}, target: t, salvage: true}, text)
+	if err == nil && len(p.Calls) == 0 && len(mended) > 0 {
+		return nil, nil, mended[0]
+	}
+	return p, mended, err
+}
+
+func repair(b *binder, text []byte) (*Prog, []Problem, error) {
+	r := b.reporter
+	p, err := parse(b, text)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -34,15 +49,17 @@ func Repair(t *syzlang.Target, name string, text []byte) (*Prog, []Problem, erro
 
 const byteOrderMark = "\ufeff"
 
-func parse(t *syzlang.Target, r *reporter, text []byte) (*Prog, error) {
+func parse(b *binder, text []byte) (*Prog, error) {
+	r := b.reporter
 	if len(text) > MaxText {
 		r.lineNumber = 1
 		r.fail(0, "the text is longer than %d bytes", MaxText)
 		return nil, r.err
 	}
-	p := &Prog{Target: t}
+	p := &Prog{Target: b.target}
 	s := scanner{reporter: r}
-	b := binder{reporter: r, target: t, vars: map[string]Var{}}
+	b.vars, b.kinds = map[string]Var{}, map[Var]*syzlang.Resource{}
+	calls := 0
 	for line := range strings.Lines(string(bytes.TrimPrefix(text, []byte(byteOrderMark)))) {
 		r.lineNumber++
 		s.line = strings.TrimRight(line, " \t\r\n")
@@ -51,14 +68,17 @@ func parse(t *syzlang.Target, r *reporter, text []byte) (*Prog, error) {
 		switch {
 		case s.pos == len(s.line):
 		case s.accept("#"):
-			if len(p.Calls) == 0 && len(p.Comments) < maxComments {
+			if calls == 0 && len(p.Comments) < maxComments {
 				p.Comments = append(p.Comments, s.comment())
 			}
-		case len(p.Calls) == MaxCalls:
+		case calls == MaxCalls:
 			r.fail(s.pos, "%w", errTooManyCalls)
 		default:
+			calls++
 			if st := s.statement(); r.err == nil {
-				p.Calls = append(p.Calls, b.call(st))
+				if c := b.call(st); c != nil {
+					p.Calls = append(p.Calls, c)
+				}
 			}
 		}
 		if r.err != nil {

@@ -8,7 +8,7 @@ import (
 // ErrUnknownCall is wrapped by the error for a call that the target does not have.
 var ErrUnknownCall = errors.New("unknown call")
 
-// Problem is something wrong at one place in a program's text. Every error of Parse and Repair is one.
+// Problem is something wrong at one place in a program's text. Every error of Parse, Repair and Salvage is one.
 type Problem struct {
 	// Name is the one given to Parse or Repair.
 	Name string

@@ -181,8 +181,8 @@ func (w *writer) assignment(b []byte, a Arg, dir syzlang.Dir) []byte {
 }
 
 // implied is narrower than IsDefault: a fixed string and an address are worth reading, and the
-// default of a union with conditions depends on its surroundings. It also overlooks what the text
-// does not show, so that equal programs have equal texts.
+// default of a union with conditions depends on its surroundings, and that of one with dropped options on
+// who reads it. It also overlooks what the text does not show, so that equal programs have equal texts.
 func (w *writer) implied(a Arg, dir syzlang.Dir) bool {
 	switch a := a.(type) {
 	case *Res:
@@ -202,7 +202,7 @@ func (w *writer) implied(a Arg, dir syzlang.Dir) bool {
 		}
 		return true
 	case *Union:
-		return a.Index == 0 && !hasConditions(a.Of) && w.implied(a.Option, a.field().DirIn(dir))
+		return a.Index == 0 && !hasConditions(a.Of) && a.Of.Whole == nil && w.implied(a.Option, a.field().DirIn(dir))
 	}
 	return IsDefault(a, dir)
 }

@@ -43,7 +43,7 @@ func TestTextIsCanonical(t *testing.T) {
 			"r0 = socket()\nclose(r0)\nr1 = socket()\nclose(r1)"},
 		{"unused output", `pipe(&(0x7f0000000000)={<r0=>0xffffffffffffffff})`, `pipe(&(0x7f0000000000))`},
 		{"variable in an output", "r0 = socket()\npipe(&AUTO={r0})", "socket()\npipe(&(0x7f0000000000))"},
-		{"array of void", `ioctl$voids(&AUTO=["", ""])`, `ioctl$voids(&(0x7f0000000000))`},
+		{"array of void", `ioctl$voids(&AUTO=["", ""])`, `ioctl$voids(&(0x7f0000000000)=["", ""])`},
 		{"unused name", `r0 = close(1)`, `close(0x1)`},
 		{"bases", `write(10, 0, 010)`, `write(0xa, 0x0, 0x8)`},
 		{"nil", `write(nil, nil, nil)`, `write(0xffffffffffffffff, &(0x7f0000000000), 0x0)`},

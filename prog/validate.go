@@ -112,7 +112,7 @@ func (v *validator) value(a Arg, t syzlang.Type, dir syzlang.Dir) error {
 		return errors.New("no value")
 	case v.seen[a]:
 		return errors.New("the value is shared with another place")
-	case a.Type() != t:
+	case !isOf(a, t):
 		return fmt.Errorf("the value is not of the type %s", t.Info().Name)
 	case v.depth == MaxDepth:
 		return errTooDeep
@@ -140,6 +140,12 @@ func (v *validator) value(a Arg, t syzlang.Type, dir syzlang.Dir) error {
 		return v.fields([]Arg{a.Option}, a.Of.Fields[a.Index:], dir)
 	}
 	return fmt.Errorf("%T is not a kind of value", a)
+}
+
+// isOf reports whether a may stand where the type t is described.
+func isOf(a Arg, t syzlang.Type) bool {
+	u, isUnion := t.(*syzlang.Union)
+	return a.Type() == t || isUnion && u.Whole != nil && a.Type() == u.Whole
 }
 
 func checkInt(a *Int, dir syzlang.Dir) error {
@@ -256,7 +262,7 @@ func (v *validator) group(g *Group, dir syzlang.Dir) error {
 		}
 		return v.fields(g.Elems, t.Fields, dir)
 	case *syzlang.Array:
-		if n, fixed := fixedCount(t); fixed && len(g.Elems) != n {
+		if n, fixed := fixedCount(t); fixed && len(g.Elems) != n && !isVoids(t) {
 			return fmt.Errorf("%d elements, want %d", len(g.Elems), n)
 		}
 		for i, elem := range g.Elems {

@@ -14,8 +14,13 @@ func (c *compiler) buildCall(d *decl) {
 
 	c.site = site{s, wholeScope}
 	if !call.Pseudo {
-		number, _ := c.needValue(&term{pos: d.pos, text: "__NR_" + base})
+		number, exists := c.needValue(&term{pos: d.pos, text: "__NR_" + base})
 		call.Number = number.Val
+		// Some calls of other architectures have more.
+		if exists && len(d.members) > maxSystemCallArgs {
+			c.errorf(d.members[maxSystemCallArgs].pos, "a system call has at most %d arguments, and a pseudo-call %d",
+				maxSystemCallArgs, maxCallArgs)
+		}
 	}
 	if d.typ != nil {
 		errors, lacks := len(c.errs.list), len(c.lacking)

@@ -27,11 +27,8 @@ type scope struct {
 
 	layout layoutState
 	extent extent
-	// absent is why it does not exist here. dropped are a union's options that do not, and
-	// unconditional counts the others that have no condition.
-	absent        string
-	dropped       map[int]bool
-	unconditional int
+	// absent is what does not exist here, and shapeless the part of that which cannot even be laid out.
+	absent, shapeless loss
 	// byName indexes fields, once a path has asked.
 	byName map[string]int
 }

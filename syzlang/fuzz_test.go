@@ -1,6 +1,7 @@
 package syzlang
 
 import (
+	"cmp"
 	"flag"
 	"os"
 	"reflect"
@@ -150,5 +151,19 @@ func BenchmarkLoad(b *testing.B) {
 		if _, err := Load(s); err != nil {
 			b.Fatal(err)
 		}
+	}
+}
+
+// BenchmarkLoadDirectory compiles the descriptions in the directory that $QUERN_BENCH_DESCRIPTIONS
+// names, or the built-in ones.
+func BenchmarkLoadDirectory(b *testing.B) {
+	dir := cmp.Or(os.Getenv("QUERN_BENCH_DESCRIPTIONS"), "../descriptions")
+	b.ReportAllocs()
+	for b.Loop() {
+		target, err := Load(Source{Name: dir, FS: os.DirFS(dir)})
+		if err != nil {
+			b.Fatal(err)
+		}
+		b.ReportMetric(float64(len(target.Calls)), "calls")
 	}
 }

@@ -132,6 +132,10 @@ func (c *compiler) padElements() {
 		if u, ok := a.Elem.(*Union); ok && c.stride(u) != u.Size {
 			padded := *u
 			padded.Size, a.Elem = c.stride(u), &padded
+			if u.Whole != nil {
+				padded.Whole = new(*u.Whole)
+				padded.Whole.Size, padded.Whole.Whole = padded.Size, padded.Whole
+			}
 		}
 	}
 }
@@ -160,7 +164,7 @@ func (c *compiler) layOutScope(s *scope) {
 	}
 	s.extent, s.layout = c.limitExtent(s.pos, s.extent), laidOut
 	// Its sizes may rest on constants that do not exist.
-	if s.absent != "" {
+	if s.shapeless.reason != "" {
 		return
 	}
 	shape := s.typ.Info()
@@ -188,7 +192,7 @@ func (c *compiler) layOutScope(s *scope) {
 
 // overlapOptions returns the size of the largest option, if the union has a fixed one.
 func (c *compiler) overlapOptions(s *scope, t *Union) (used uint64) {
-	if t.Varlen = s.varlen; t.Varlen {
+	if t.Varlen = s.varlen || s.size == 0 && sizedByCondition(t); t.Varlen {
 		return 0
 	}
 	for i, f := range t.Fields {
@@ -196,11 +200,22 @@ func (c *compiler) overlapOptions(s *scope, t *Union) (used uint64) {
 			c.errorf(s.decl.members[i].pos, "%s has a variable length, so union %s must be [varlen]", clip(f.Name), s.name())
 		}
 		// A dropped option still makes room, as far as its size is known.
-		if size := f.Type.Info().Size; !s.dropped[i] || s.size == 0 {
+		if size := f.Type.Info().Size; !s.absent.options[i] || s.size == 0 {
 			used = max(used, size)
 		}
 	}
 	return used
+}
+
+// sizedByCondition reports whether conditions choose among options of different sizes.
+func sizedByCondition(t *Union) bool {
+	var conditions, differ bool
+	for _, f := range t.Fields {
+		shape := f.Type.Info()
+		conditions = conditions || f.Cond != nil
+		differ = differ || shape.Varlen || shape.Size != t.Fields[0].Type.Info().Size
+	}
+	return conditions && differ
 }
 
 // placeFields sets the offsets, and returns where the fields end.

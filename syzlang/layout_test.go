@@ -45,6 +45,20 @@ func TestLayout(t *testing.T) {
 	}
 }
 
+func TestConditionsChooseAUnionsSize(t *testing.T) {
+	for _, c := range []struct{ union, want string }{
+		{"[;a int64 (if[value[s:kind]]);b int16;]", "u 0/8 varlen"},
+		{"[;a array[int8] (if[value[s:kind]]);b int16;]", "u 0/2 varlen"},
+		{"[;a int16be (if[value[s:kind]]);b int16;]", "u 2/2"},
+		{"[;a int64 (if[value[s:kind]]);b int16;] [size[16]]", "u 16/8"},
+		{"[;a int64;b int16;]", "u 8/8"},
+	} {
+		if got := show(fieldsOf(pointee(t, "s", "s {;kind int8;body u;};u "+c.union))[1].Type); got != c.want {
+			t.Errorf("%s: got %s, want %s", c.union, got, c.want)
+		}
+	}
+}
+
 func TestPackedBigEndianBitfieldsShareAUnit(t *testing.T) {
 	fields := fieldsOf(pointee(t, "s", "s {;a int8;b int16be:12;c int16be:4;} [packed]"))
 	if c := fields[2]; c.Offset != 1 || c.BitOffset != 12 {

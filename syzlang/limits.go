@@ -30,6 +30,8 @@ const (
 const (
 	arch        = "amd64"
 	pointerSize = 8
+	// maxSystemCallArgs is the number of registers that hold arguments.
+	maxSystemCallArgs = 6
 )
 
 // knownArches are the names that `meta arches` and the names of constant files may use.

@@ -13,8 +13,8 @@ func (c *compiler) target() *Target {
 	for _, s := range c.scopes {
 		switch {
 		case s.call == nil:
-		case s.absent != "":
-			t.Absent[s.call.Name] = s.absent
+		case s.absent.reason != "":
+			t.Absent[s.call.Name] = s.absent.reason
 		default:
 			c.findResources(s)
 			t.Calls = append(t.Calls, s.call)

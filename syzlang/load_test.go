@@ -1,6 +1,7 @@
 package syzlang
 
 import (
+	"fmt"
 	"io/fs"
 	"maps"
 	"os"
@@ -127,6 +128,42 @@ syz_kept(a flags[some], b ptr[in, partly])
 	}
 	if u := args[1].Type.(*Ptr).Elem.(*Union); len(u.Fields) != 1 || u.Fields[0].Name != "b" || u.Size != 8 {
 		t.Errorf("the union is %+v", u)
+	}
+}
+
+func TestWholeUnions(t *testing.T) {
+	u := pointee(t, "array[u]", `
+u [;valueless s;shapeless array[int8, GONE];nested all_gone;kept int8;]
+s {;a const[GONE, int32];b int8;} [packed]
+all_gone [;a const[GONE, int16];b const[GONE, int32];]`).(*Array).Elem.(*Union)
+	options := func(u *Union) (list []string) {
+		for _, f := range u.Fields {
+			list = append(list, fmt.Sprintf("%s %d %d", f.Name, f.Type.Info().Size, len(fieldsOf(f.Type))))
+		}
+		return list
+	}
+	if got, want := options(u), []string{"kept 1 0"}; !slices.Equal(got, want) {
+		t.Errorf("options: got %q, want %q", got, want)
+	}
+	if got, want := options(u.Whole), []string{"valueless 5 2", "nested 4 2", "kept 1 0"}; !slices.Equal(got, want) {
+		t.Errorf("the whole: got %q, want %q", got, want)
+	}
+	if u.Size != 8 || u.Whole.Size != 8 || u.Whole.Whole != u.Whole {
+		t.Errorf("got %+v and %+v", u, u.Whole)
+	}
+}
+
+func TestOnlyExistingCallsAreHeldToSixArguments(t *testing.T) {
+	const seven = "(a vma, b vma, c vma, d vma, e vma, f vma, g vma);"
+	if target := mustLoad(t, "gone"+seven+"syz_a"+seven); len(target.Calls) != 1 || len(target.Absent) != 1 {
+		t.Errorf("%d calls, absent %v", len(target.Calls), target.Absent)
+	}
+}
+
+func TestAutomaticFiles(t *testing.T) {
+	target, err := Load(source("d", "a.txt", "syz_a()", "auto.txt", "meta automatic\nsyz_b()"))
+	if err != nil || target.Call("syz_a").Attrs.Automatic || !target.Call("syz_b").Attrs.Automatic {
+		t.Errorf("only syz_b should be automatic: %v", err)
 	}
 }
 

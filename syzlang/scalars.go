@@ -78,8 +78,13 @@ func (c *compiler) intType(s Scalar, args []*term) Type {
 }
 
 func (c *compiler) constType(s Scalar, t *term) Type {
-	v, ok := c.needValue(t)
-	if ok && !s.holds(v.Val) {
+	v, ok := c.value(t)
+	switch {
+	case !ok:
+		// The value shows only in a Union's Whole, and is the one that syzkaller's programs assume.
+		v = Value{Val: 1}
+		c.lacking = append(c.lacking, lack{c.site, absentConstant(t.text), true})
+	case !s.holds(v.Val):
 		c.errorf(t.pos, "%s (%#x) does not fit in %d bits", t, v.Val, s.Bits)
 	}
 	v.Val &= s.Mask()

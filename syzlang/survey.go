@@ -11,16 +11,16 @@ type Wants struct {
 	File              string
 	Includes, Incdirs []string
 	Defines           []Define
-	// Names are the constants that it uses or defines, call numbers included, sorted.
+	// Names are the constants that it uses or defines, call numbers included, sorted. Those that
+	// only another file of its source defines are left out.
 	Names []string
+	// Lenders has the names in it, or in its defines, that only other descriptions define.
+	Lenders map[string]Lender
 	// NoExtract is set by `meta noextract`, and Foreign if it is for other architectures only.
 	NoExtract, Foreign bool
 	// Errors are its faults. If there are any, Names may be incomplete.
 	Errors ErrorList
 }
-
-// Define is a `define` line: a constant given as a C expression.
-type Define struct{ Name, Expr string }
 
 type constUse struct {
 	file *file
@@ -52,9 +52,10 @@ func Survey(source Source, others ...Source) ([]Wants, error) {
 		names[use.file] = append(names[use.file], use.name)
 	}
 	var all []Wants
+	own := 0
 	for _, f := range in.files {
-		if f.source != 0 {
-			continue
+		if f.source == 0 {
+			own++
 		}
 		for _, d := range f.defines {
 			names[f] = append(names[f], d.Name)
@@ -65,7 +66,8 @@ func Survey(source Source, others ...Source) ([]Wants, error) {
 			Names: slices.Compact(names[f]), NoExtract: f.noExtract, Foreign: f.foreign, Errors: faults[f.name],
 		})
 	}
-	return all, nil
+	lend(in.files, all)
+	return all[:own:own], nil
 }
 
 // surveyUnusedTemplates finds the constants of templates that only some later set will use, by

@@ -46,9 +46,11 @@ type Attrs struct {
 	Disabled, IgnoreReturn, BreaksReturns bool
 	NoGenerate, NoMinimize, NoSquash      bool
 	RemoteCover, Snapshot, KFuzzTest      bool
-	Automatic, AutomaticHelper            bool
-	Timeout, ProgTimeout                  time.Duration
-	Fsck, Filesystem                      string
+	// Automatic marks a call that a tool described, as are all in a file with `meta automatic`. Such
+	// calls are to be left off unless asked for. An AutomaticHelper is one that they depend on.
+	Automatic, AutomaticHelper bool
+	Timeout, ProgTimeout       time.Duration
+	Fsck, Filesystem           string
 }
 
 // Resource is a kind of value that one call makes and others take.

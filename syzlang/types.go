@@ -245,6 +245,10 @@ type Union struct {
 	// Its options are "value", with the condition, and "void"; exactly one fits at any time. It
 	// is no scope of its own: paths inside it start from the enclosing struct.
 	Conditional bool
+	// Whole, if not nil, is the same union with the options that were dropped only because a const
+	// has no value here. Nothing should choose them, but programs from elsewhere may name them.
+	// Its own Whole is itself.
+	Whole *Union
 }
 
 // Op is an operator of a condition.

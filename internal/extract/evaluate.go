@@ -17,7 +17,6 @@ import (
 	"unicode"
 
 	"github.com/quern-fuzz/quern/internal/userinput"
-	"github.com/quern-fuzz/quern/syzlang"
 )
 
 // compilerFlags are those of the kernel's that its headers depend on. Some of its macros are
@@ -35,7 +34,7 @@ const (
 
 // evaluate returns the value of each wanted constant, and the compiler's reason, if any, for each
 // that has none. It compiles again without those that the compiler refuses until there are none.
-func evaluate(ctx context.Context, tree Tree, wants *syzlang.Wants) (values map[string]uint64, refused map[string]string, err error) {
+func (u *unit) evaluate(ctx context.Context, tree Tree) (values map[string]uint64, refused map[string]string, err error) {
 	compiler, err := findCompiler()
 	if err != nil {
 		return nil, nil, err
@@ -46,7 +45,7 @@ func evaluate(ctx context.Context, tree Tree, wants *syzlang.Wants) (values map[
 	}
 	defer func() { _ = os.RemoveAll(scratch) }()
 	object := filepath.Join(scratch, "probes.o")
-	args := slices.Concat(compilerFlags, tree.includeFlags(wants.Incdirs), []string{"-x", "c", "-"})
+	args := slices.Concat(compilerFlags, tree.includeFlags(u.incdirs), []string{"-x", "c", "-"})
 	compile := func(source []byte, mode ...string) ([]byte, error) {
 		cmd := command(ctx, compiler, slices.Concat(args, mode)...)
 		cmd.Dir, cmd.Stdin = scratch, bytes.NewReader(source)
@@ -56,25 +55,30 @@ func evaluate(ctx context.Context, tree Tree, wants *syzlang.Wants) (values map[
 	// gcc is slow over each unknown name, searching every macro for a similar one, so those that
 	// the headers never mention are weeded out first. If this fails, so will the next step.
 	refused = map[string]string{}
-	if headers, err := compile(preamble(wants), "-E", "-dD", "-P"); err == nil {
-		for _, name := range wants.Names {
-			refused[name] = ""
+	if headers, err := compile(u.preamble, "-E", "-dD", "-P"); err == nil {
+		for _, name := range u.names {
+			if !u.defined[name] {
+				refused[name] = ""
+			}
 		}
 		for word := range bytes.FieldsFuncSeq(headers, endsIdentifier) {
 			delete(refused, string(word))
 		}
 	}
 	for {
-		output, err := compile(append(preamble(wants), probes(wants.Names, refused)...), "-c", "-o", object)
+		output, err := compile(slices.Concat(u.preamble, u.probes(refused)), "-c", "-o", object)
 		if err == nil {
-			values, err := readProbes(object, wants.Names)
+			values, err := readProbes(object, u.names)
 			return values, refused, err
 		}
 		if exit, ok := errors.AsType[*exec.ExitError](err); !ok || !exit.Exited() {
 			return nil, nil, fmt.Errorf("run %s: %w", compiler, err)
 		}
 		before := len(refused)
-		blamed, others := blame(string(output), wants.Names)
+		blamed, others := blame(strings.ReplaceAll(string(output), definePrefix, ""), u.names)
+		if u.supply(blamed) {
+			continue
+		}
 		maps.Copy(refused, blamed)
 		switch {
 		case strings.Contains(string(output), "No space left on device"), len(blamed)+len(others) == 0:
@@ -99,26 +103,14 @@ func endsIdentifier(r rune) bool {
 	return r != '_' && r != '$' && !unicode.IsLetter(r) && !unicode.IsDigit(r)
 }
 
-// preamble writes a description's includes and defines as C.
-func preamble(wants *syzlang.Wants) []byte {
-	c := []byte("#include <asm/unistd.h>\n")
-	for _, header := range wants.Includes {
-		c = fmt.Appendf(c, "#include <%s>\n", header)
-	}
-	for _, d := range wants.Defines {
-		c = fmt.Appendf(c, "#ifndef %s\n#define %[1]s %s\n\n#endif\n", d.Name, d.Expr)
-	}
-	return c
-}
-
 // probes writes a variable for each constant. The second element keeps an address, which only the
 // linker could fill in, from passing as a constant.
-func probes(names []string, skip map[string]string) []byte {
+func (u *unit) probes(skip map[string]string) []byte {
 	c := fmt.Appendf(nil, "#line 1 %q\n", probeFile)
-	for i, name := range names {
+	for i, name := range u.names {
 		if _, skipped := skip[name]; !skipped {
 			c = fmt.Appendf(c, "const unsigned long long %s%d[] = {(unsigned long long)(%s), (unsigned long long)(%[3]s) %% 3};",
-				probeSymbol, i, name)
+				probeSymbol, i, u.inC(name))
 		}
 		c = append(c, '\n')
 	}

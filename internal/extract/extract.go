@@ -93,7 +93,8 @@ func Run(ctx context.Context, tree Tree, dir string, descriptions []syzlang.Want
 }
 
 func one(ctx context.Context, tree Tree, dir string, wants *syzlang.Wants) (Result, error) {
-	values, refused, err := evaluate(ctx, tree, wants)
+	b := borrower{tree, map[string]syzlang.Constant{}}
+	values, refused, err := b.evaluate(ctx, wants, wants.Names)
 	if err != nil {
 		return Result{}, err
 	}

@@ -12,6 +12,7 @@ import (
 	"testing/fstest"
 
 	"github.com/quern-fuzz/quern/internal/userinput"
+	"github.com/quern-fuzz/quern/syzlang"
 )
 
 // makefile generates headers as the kernel's does, under O.
@@ -48,6 +49,7 @@ func smallSource(t *testing.T) string {
 		"include/uapi/linux/toy.h": `
 #define NEGATIVE (-2)
 #define ZERO 0
+#define USES_ZERO (ZERO + 1)
 #define HANDLER ((void *)1)
 #define ON_MISSING (MISSING + 1)
 enum { FIRST = 3, SECOND };
@@ -99,7 +101,6 @@ include <linux/toy.h>
 incdir <drivers/toy>
 include <private.h>
 define TOY_SIZE	sizeof(struct toy)
-define ZERO	99
 define BAD_SYNTAX	{ (1 +
 define INCOMPLETE	sizeof(struct nothing)
 define ALSO_ON_MISSING	MISSING * 2
@@ -144,6 +145,53 @@ function = ???
 	}
 	if !reflect.DeepEqual(contents(t, tree.Source), source) || !reflect.DeepEqual(contents(t, tree.Objects), objects) {
 		t.Error("the kernel tree was written to")
+	}
+}
+
+func TestDefines(t *testing.T) {
+	dir := writeDir(t, map[string]string{
+		"a.txt": `
+include <linux/toy.h>
+define ZERO	99
+define NEGATIVE	NEGATIVE * 2
+define SIZE	sizeof(struct toy)
+define FROM_B	OF_B + 1
+define CIRCLE_A	CIRCLE_B
+define toy	5
+define c	6
+define MEMBER	sizeof(((struct toy *)0)->c) + 'c' + toy
+_ = USES_ZERO`,
+		// It lacks the header that SIZE needs.
+		"b.txt": `
+define OF_B	7
+define TWICE	2 * SIZE
+define HALF	NEGATIVE / 2
+define CIRCLE_B	CIRCLE_A
+define FROM_OUTSIDE	LENT + 1
+syz_b(a const[SIZE], b const[TWICE], c const[LENT])`,
+		"c.txt": "include <linux/toy.h>\ndefine MISSING 2\n_ = HANDLER, ON_MISSING",
+	})
+	outside := syzlang.Source{FS: fstest.MapFS{"o.txt": {Data: []byte("define LENT 40\ndefine HANDLER 8")}}}
+	wants, err := Select(dir, nil, outside)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, err := Run(t.Context(), smallTree(t), dir, wants); err != nil {
+		t.Fatal(err)
+	}
+	files := contents(t, dir)
+	for name, want := range map[string]string{
+		"a.txt.const": "CIRCLE_A = ???;FROM_B = 8;MEMBER = 105;NEGATIVE = 18446744073709551612;SIZE = 16;USES_ZERO = 1;ZERO = 99;c = 6;toy = 5;",
+		"b.txt.const": "CIRCLE_B = ???;FROM_OUTSIDE = 41;HALF = 18446744073709551614;LENT = 40;OF_B = 7;TWICE = 32;",
+		"c.txt.const": "HANDLER = 1;MISSING = 2;ON_MISSING = 3;",
+	} {
+		if _, got, _ := strings.Cut(strings.ReplaceAll(files[name], "\n", ";"), "arches = amd64;"); got != want {
+			t.Errorf("%s:\n got %s\nwant %s", name, got, want)
+		}
+	}
+	target, err := syzlang.Load(syzlang.Source{FS: os.DirFS(dir)})
+	if err != nil || target.Call("syz_b") == nil {
+		t.Errorf("syz_b does not load: %v", err)
 	}
 }
 
