@@ -22,7 +22,7 @@ import (
 
 func newDescribeCommand(out *output) *cobra.Command {
 	return group("describe", "Check, list and prepare system call descriptions",
-		newDescribeCheck(out), newDescribeList(out), newDescribeExtract(out))
+		newDescribeCheck(out), newDescribeList(out), newDescribeExtract(out), newDescribeDraft(out))
 }
 
 // loadTarget compiles the descriptions that the --descriptions flags name: the built-in set if
@@ -111,6 +111,11 @@ func newDescribeCheck(out *output) *cobra.Command {
 				Calls: len(target.Calls), Resources: len(target.Resources),
 				Absent: target.Absent, Warnings: []string{}, BuiltinAdded: added,
 			}
+			for _, call := range target.Calls {
+				if call.Attrs.Automatic {
+					r.Automatic++
+				}
+			}
 			for _, w := range target.Warnings {
 				r.Warnings = append(r.Warnings, w.Error())
 				out.note("warning: " + w.Error())
@@ -122,6 +127,7 @@ func newDescribeCheck(out *output) *cobra.Command {
 
 type checkedDescriptions struct {
 	Calls        int               `json:"calls"`
+	Automatic    int               `json:"automatic"`
 	Resources    int               `json:"resources"`
 	Absent       map[string]string `json:"absent"`
 	Warnings     []string          `json:"warnings"`
@@ -134,6 +140,9 @@ func (r checkedDescriptions) writeText(w io.Writer) {
 		fmt.Fprint(w, ", counting the built-in descriptions that these depend on")
 	}
 	fmt.Fprintln(w)
+	if r.Automatic > 0 {
+		fmt.Fprintf(w, "%d of the calls are marked automatic\n", r.Automatic)
+	}
 	if len(r.Absent) > 0 {
 		fmt.Fprintf(w, "%d more are left out; 'quern describe list --absent' says why\n", len(r.Absent))
 	}

@@ -10,6 +10,7 @@ import (
 	"testing/fstest"
 
 	"github.com/quern-fuzz/quern/internal/userinput"
+	"github.com/quern-fuzz/quern/syzlang"
 )
 
 // enterDescriptions moves to a directory with some sets of descriptions and a small kernel tree.
@@ -94,6 +95,56 @@ func TestDescribeCommands(t *testing.T) {
 			t.Errorf("%s: status %d\nstdout: %s\nstderr: %s", c.args, status, &stdout, &stderr)
 		}
 	}
+}
+
+// One process sees each edit, so nothing is compiled in or cached, and one command mends the constants.
+func TestEditedDescriptionsNeedNoRebuild(t *testing.T) {
+	enterDescriptions(t)
+	write := func(name, text string) {
+		t.Helper()
+		if err := os.WriteFile(name, []byte(text), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	describe := func(args string, status int, want string) {
+		t.Helper()
+		var output bytes.Buffer
+		if got := execute(t.Context(), strings.Fields("describe "+args), &output, &output); got != status || !strings.Contains(output.String(), want) {
+			t.Fatalf("%s: status %d, want %d and %q in:\n%s", args, got, status, want, &output)
+		}
+	}
+	wantValue := func(call string, want uint64) {
+		t.Helper()
+		target, err := loadTarget([]string{"builtin", "extra"})
+		if err != nil || target.Call(call) == nil {
+			t.Fatalf("%s does not load: %v", call, err)
+		}
+		if got := target.Call(call).Args[1].Type.(*syzlang.Const).Value.Val; got != want {
+			t.Fatalf("%s has the constant %d, want %d", call, got, want)
+		}
+	}
+	const extract, header = "extract extra --source linux", "linux/include/linux/toy.h"
+
+	write("extra/a.txt", "syz_toy(f fd, k const[5])")
+	wantValue("syz_toy", 5)
+
+	write(header, "#define TOY_GO 7\n#define TOY_OLD 8")
+	write("extra/a.txt", "include <linux/toy.h>\ndefine TOY_NEXT TOY_GO + 1\nsyz_toy(f fd, k const[TOY_GO])\nsyz_old(f fd, k const[TOY_OLD])")
+	write("extra/b.txt", "syz_next(f fd, k const[TOY_NEXT])")
+	describe("check extra", exitBadInput, "extra/a.txt:3:23: constant TOY_GO is in no .const file; run `quern describe extract`")
+	describe(extract, exitDone, "b.txt.const: 0 constants, 0 undefined")
+	wantValue("syz_toy", 7)
+	wantValue("syz_next", 8)
+
+	// Another kernel: a lost constant costs its own call only, and one file can be extracted alone.
+	write(header, "#define TOY_GO 20")
+	describe(extract+" a.txt", exitDone, "TOY_OLD is undefined")
+	wantValue("syz_next", 21)
+	describe("list --descriptions extra --absent syz_old", exitDone, "syz_old: constant TOY_OLD is absent")
+
+	write(header, "#error broken")
+	describe(extract, exitBadInput, "broken")
+	wantValue("syz_toy", 20)
 }
 
 func TestDescribeListPatterns(t *testing.T) {
