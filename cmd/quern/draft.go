@@ -61,8 +61,11 @@ func newDescribeDraft(out *output) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			for _, s := range r.Skipped {
-				out.note(fmt.Sprintf("warning: %s is left out: %s", s.Name, s.Reason))
+			if len(r.Skipped) > 0 {
+				out.note(fmt.Sprintf("warning: %s is left out: %s", r.Skipped[0].Name, r.Skipped[0].Reason))
+			}
+			if len(r.Skipped) > 1 {
+				out.note(fmt.Sprintf("warning: so are %d more commands; the draft lists them", len(r.Skipped)-1))
 			}
 			return out.print(drafted{r})
 		},

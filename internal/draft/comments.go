@@ -2,6 +2,7 @@ package draft
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -15,15 +16,24 @@ var (
 	comment       = regexp.MustCompile(`(?s:/\*.*?\*/)|//.*`)
 )
 
-// commentedArgument returns the struct that the comment after a command's #define names, if the
-// header defines it.
-func (h *header) commentedArgument(command string) string {
-	m := regexp.MustCompile(`#\s*define\s+` + regexp.QuoteMeta(command) + `\b` + trailingNote).FindStringSubmatch(h.text)
-	if m == nil {
-		return ""
+// hintedArgument returns the struct of the header that a command seems to take: the one in the
+// comment after its #define, or in a comment such as "TOY_PUT - _IOW(..., struct toy)", or the one
+// that is named as it is but for get and set.
+func (h *header) hintedArgument(command string) string {
+	quoted := regexp.QuoteMeta(command)
+	for _, pattern := range []string{`#\s*define\s+` + quoted + `\b` + trailingNote, `\b` + quoted + `\s*[-:]\s*_IO([^)]*)()`} {
+		if m := regexp.MustCompile(pattern).FindStringSubmatch(h.text); m != nil {
+			if mention := structMention.FindStringSubmatch(m[1] + m[2]); mention != nil && slices.Contains(h.structs, mention[1]) {
+				return "struct " + mention[1]
+			}
+		}
 	}
-	if mention := structMention.FindStringSubmatch(m[1] + m[2]); mention != nil && h.structText(mention[1]) != "" {
-		return "struct " + mention[1]
+	key := func(name string) string {
+		parts := slices.DeleteFunc(strings.Split(strings.ToLower(name), "_"), vocabulary{"get", "set", "ioc", "ioctl"}.has)
+		return strings.Join(parts, "_")
+	}
+	if i := slices.IndexFunc(h.structs, func(tag string) bool { return key(tag) == key(command) }); i >= 0 {
+		return "struct " + h.structs[i]
 	}
 	return ""
 }

@@ -80,10 +80,9 @@ func (d *description) argument(c *command) (text string, guesses []string) {
 	case isOpaque(c.arg) && takesFD:
 		return "fd", append(guesses, "takes a file descriptor")
 	case isOpaque(c.arg):
-		return d.declare("unknown", "# The argument of a command that declares none: nothing, a number or a pointer.\n"+
-			"NAME [\n\tnumber\tintptr\n\tmemory\tptr[inout, array[int8, 0:512]]\n]"), guesses
+		return d.unknown(c), guesses
 	case c.hinted:
-		guesses = append(guesses, "takes the struct that its comment names")
+		guesses = append(guesses, "takes the struct that its name or a comment points to")
 	case isInteger(c.arg) && size == 4 && dir == "in" && takesFD:
 		return "ptr[in, fd]", append(guesses, "takes a file descriptor")
 	}
@@ -100,6 +99,23 @@ func (d *description) argument(c *command) (text string, guesses []string) {
 		dir, guesses = "inout", append(guesses, "also read by the kernel, since it holds a pointer or a length")
 	}
 	return "ptr[" + dir + ", " + text + "]", guesses
+}
+
+// maxSpare is how many structs may be offered to a command before each gets too few of its calls.
+const maxSpare = 12
+
+// unknown spells the argument of a command that declares none.
+func (d *description) unknown(c *command) string {
+	options := "\tnumber\tintptr\n\tmemory\tptr[inout, array[int8, 0:512]]\n"
+	// An old-style command could not name its struct, so that may be any that no other command names.
+	if c.plain && len(d.header.spare) <= maxSpare {
+		taken := names{"number": true, "memory": true, "parent": true, "syscall": true}
+		for _, t := range d.header.spare {
+			text := d.convert(t, place{open: true}).text
+			options += fmt.Sprintf("\t%s\tptr[inout, %s]\n", taken.fresh(strings.TrimPrefix(text, d.prefix+"_")), text)
+		}
+	}
+	return d.declare("unknown", "# The argument of a command that declares none.\nNAME [\n"+options+"]")
 }
 
 var inputOnly = regexp.MustCompile(`^(?:array\[)*(?:ptr|ptr64|len|bytesize)\[`)
@@ -145,8 +161,8 @@ func (d *description) text(device string) string {
 
 	for _, c := range d.header.commands {
 		arg, guesses := d.argument(c)
-		for _, guess := range guesses {
-			line("%s%s", guessMark, guess)
+		if len(guesses) > 0 {
+			line("%s%s", guessMark, strings.Join(guesses, "; "))
 		}
 		name := "ioctl" + variant + "_" + c.name
 		call(name, "(fd %s, cmd const[%s], arg %s)", fd, c.constant, arg)

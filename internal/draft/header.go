@@ -23,6 +23,9 @@ type header struct {
 	skipped           []Skipped
 	// constants are its other numbers, in its order.
 	constants []constant
+	// structs are the tags of its structs, and spare the types of those that no command names.
+	structs []string
+	spare   []dwarf.Type
 	// text is its files as written, for their comments.
 	text string
 }
@@ -39,8 +42,8 @@ type command struct {
 	value                    uint64
 	// plain is set for a number that was not made with _IOC.
 	plain bool
-	// operand names arg, the type of the argument, if that is known. hinted is set if a comment
-	// gave it.
+	// operand names arg, the type of the argument, if that is known. hinted is set if it is
+	// a guess.
 	operand string
 	arg     dwarf.Type
 	hinted  bool
@@ -102,11 +105,11 @@ func readOnce(ctx context.Context, u *unit, prefix string) (*header, error) {
 	if err != nil {
 		return nil, err
 	}
-	symbols, files := scan(output, u.owns)
+	files, symbols, structs := scan(output, u.owns)
 	if len(symbols) > maxSymbols {
 		return nil, userinput.Errorf("it has more macros and enumerators than the limit of %d", maxSymbols)
 	}
-	h := &header{includes: u.includes(), incdirs: u.incdirs}
+	h := &header{includes: u.includes(), incdirs: u.incdirs, structs: structs}
 	for _, file := range files {
 		// A #line may name a file that is not there, which only costs its comments.
 		if text, err := readText(file); err == nil {
@@ -123,19 +126,32 @@ func readOnce(ctx context.Context, u *unit, prefix string) (*header, error) {
 		return nil, err
 	}
 	h.findPlainCommands(used)
-	operands := make([]string, len(h.commands))
-	for i, c := range h.commands {
-		if c.operand == "" {
-			c.operand = h.commentedArgument(c.name)
+	return h, h.readTypes(ctx, u)
+}
+
+func (h *header) readTypes(ctx context.Context, u *unit) error {
+	var operands []string
+	for _, c := range h.commands {
+		if c.operand == "" && c.instance == "" {
+			c.operand = h.hintedArgument(c.name)
 			c.hinted = c.operand != ""
 		}
-		operands[i] = c.operand
+		operands = append(operands, c.operand)
+	}
+	for _, tag := range h.structs {
+		operands = append(operands, "struct "+tag)
 	}
 	types, err := u.types(ctx, operands)
-	for i, t := range types {
-		h.commands[i].arg = t
+	if err != nil {
+		return err
 	}
-	return h, err
+	named := map[dwarf.Type]bool{}
+	for i, c := range h.commands {
+		c.arg = types[i]
+		reach(c.arg, named)
+	}
+	h.spare = slices.DeleteFunc(types[len(h.commands):], func(t dwarf.Type) bool { return isOpaque(t) || named[bare(t)] })
+	return nil
 }
 
 // usedByOthers returns the names that some macro is built from. An alias builds nothing.

@@ -22,13 +22,14 @@ var (
 	lineMarker   = regexp.MustCompile(`^# \d+ ("(?:[^"\\]|\\.)*")`)
 	macroLine    = regexp.MustCompile(`^#define (\w+)(?:\(([^)]*)\))?(.*)`)
 	enumBody     = regexp.MustCompile(`\benum\b\s*(?:__attribute__\s*\(\(\w+\)\)\s*)?(\w*)\s*\{([^{}]*)\}`)
+	structHead   = regexp.MustCompile(`\bstruct\s+(?:__attribute__\s*\(\(\w+\)\)\s*)?([A-Za-z_]\w*)\s*\{`)
 	cName        = regexp.MustCompile(`\b[A-Za-z_]\w*`)
 	charConstant = regexp.MustCompile(`'(?:[^'\\]|\\.)+'`)
 )
 
-// scan reads the output of cc -E -dD, and returns the symbols of the files that owns accepts, and
-// those files.
-func scan(output string, owns func(file string) bool) (symbols []*symbol, files []string) {
+// scan reads the output of cc -E -dD, and returns the files that owns accepts, with their symbols
+// and the tags of their structs.
+func scan(output string, owns func(file string) bool) (files []string, symbols []*symbol, structs []string) {
 	var code strings.Builder
 	var macros []*symbol
 	owned, current, own := map[string]bool{}, map[string]*symbol{}, false
@@ -73,7 +74,10 @@ func scan(output string, owns func(file string) bool) (symbols []*symbol, files 
 			}
 		}
 	}
-	return symbols, files
+	for _, m := range structHead.FindAllStringSubmatch(code.String(), -1) {
+		structs = append(structs, m[1])
+	}
+	return files, symbols, structs
 }
 
 // splitList splits at the commas that are in no parentheses.

@@ -113,21 +113,25 @@ func endsOpen(t dwarf.Type) bool {
 	return false
 }
 
-// follows reports whether a pointer that satisfies found can be reached from t.
-func follows(t dwarf.Type, found func(*dwarf.PtrType) bool, seen map[dwarf.Type]bool) bool {
-	if t = bare(t); seen[t] {
-		return false
+// reach adds t, and all that it holds or points to, to seen.
+func reach(t dwarf.Type, seen map[dwarf.Type]bool) {
+	if t = bare(t); !seen[t] {
+		seen[t] = true
+		reachInside(t, seen)
 	}
-	seen[t] = true
-	switch t := t.(type) {
+}
+
+func reachInside(t dwarf.Type, seen map[dwarf.Type]bool) {
+	switch t := bare(t).(type) {
 	case *dwarf.PtrType:
-		return found(t) || follows(t.Type, found, seen)
+		reach(t.Type, seen)
 	case *dwarf.ArrayType:
-		return follows(t.Type, found, seen)
+		reach(t.Type, seen)
 	case *dwarf.StructType:
-		return slices.ContainsFunc(t.Field, func(f *dwarf.StructField) bool { return follows(f.Type, found, seen) })
+		for _, f := range t.Field {
+			reach(f.Type, seen)
+		}
 	}
-	return false
 }
 
 // place is where a type is met.
@@ -211,7 +215,8 @@ func (d *description) pointer(p *dwarf.PtrType, at place, many bool) string {
 	if many {
 		elem = "array[" + elem + "]"
 	}
-	if follows(p.Type, func(q *dwarf.PtrType) bool { return bare(q.Type) == bare(p.Type) }, map[dwarf.Type]bool{}) {
+	inside := map[dwarf.Type]bool{}
+	if reachInside(p.Type, inside); inside[bare(p.Type)] {
 		elem += ", opt" // a list has to end
 	}
 	return "ptr[" + dir + ", " + elem + "]"
