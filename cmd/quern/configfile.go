@@ -8,6 +8,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/quern-fuzz/quern/internal/config"
+	"github.com/quern-fuzz/quern/internal/syzcompat"
+	"github.com/quern-fuzz/quern/internal/userinput"
+	"github.com/quern-fuzz/quern/internal/vm"
 )
 
 func (s *settings) load(cmd *cobra.Command) error {
@@ -17,7 +20,7 @@ func (s *settings) load(cmd *cobra.Command) error {
 		}
 		s.file = config.DefaultFile
 	}
-	merged, err := config.Load(s.file)
+	merged, err := readConfig(cmd, s.file)
 	if err != nil {
 		return err
 	}
@@ -28,4 +31,32 @@ func (s *settings) load(cmd *cobra.Command) error {
 	}
 	s.Config = merged
 	return nil
+}
+
+// readConfig takes a quern.toml, or a syzkaller manager's file.
+func readConfig(cmd *cobra.Command, path string) (config.Config, error) {
+	text, err := config.Read(path)
+	if err != nil {
+		return config.Config{}, err
+	}
+	if !syzcompat.IsManager(text) {
+		return config.Decode(path, text)
+	}
+	manager, err := syzcompat.DecodeManager(path, text)
+	if err != nil {
+		return config.Config{}, err
+	}
+	cfg, notes, err := manager.Config(allowsDevice)
+	// They are about VMs and campaigns, and would be noise to a command that has neither.
+	if cmd.Flags().Lookup("accel") != nil {
+		for _, note := range notes {
+			cmd.PrintErrln(path + ": " + note)
+		}
+	}
+	return cfg, err
+}
+
+func allowsDevice(spec string) bool {
+	cfg := vm.Config{Count: 1, Devices: []string{spec}}
+	return !userinput.IsBad(cfg.Complete())
 }

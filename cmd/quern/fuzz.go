@@ -29,7 +29,8 @@ func newFuzz(out *output) *cobra.Command {
 			"The corpus and the findings are kept in the work directory, and the next campaign there goes on from them.",
 		Example: "  quern fuzz --duration 10m\n" +
 			"  quern fuzz --kernel ~/linux --workdir ~/fuzz/linux\n" +
-			"  quern fuzz --calls 'setsockopt$inet*,sendto' --programs 100000 --fail-on-finding",
+			"  quern fuzz --calls 'setsockopt$inet*,sendto' --programs 100000 --fail-on-finding\n" +
+			"  quern fuzz --config manager.cfg --bench-file quern.bench",
 		Args: cobra.NoArgs,
 	}
 	s := newSettings(cmd)
@@ -55,6 +56,8 @@ func newFuzz(out *output) *cobra.Command {
 		func(c *config.Config) *[]string { return &c.SkipCalls })
 	setting(s, flags.StringSliceVar, "disable", "switch `FEATURES` off: "+campaign.FeatureNames(),
 		func(c *config.Config) *[]string { return &c.Disable })
+	setting(s, flags.StringVar, "bench-file", "write the campaign's figures to a new `FILE` each minute, as syz-manager's -bench does",
+		func(c *config.Config) *string { return &c.BenchFile })
 	verbose := flags.BoolP("verbose", "v", false, "show each new input, each crash, and why each dropped call was dropped")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		result, err := runFuzz(cmd.Context(), s, &fuzzProgress{out: out, verbose: *verbose})
@@ -81,6 +84,9 @@ func (s *settings) campaignConfig() (campaign.Config, error) {
 		return cfg, err
 	}
 	if cfg.Target, err = loadTarget(s.Descriptions); err != nil {
+		return cfg, err
+	}
+	if cfg.Seeds, err = loadSeeds(cfg.Target, s.Descriptions); err != nil {
 		return cfg, err
 	}
 	cfg.Calls, err = calls.Choose(cfg.Target, s.Calls, s.SkipCalls)
@@ -120,6 +126,14 @@ func runFuzz(ctx context.Context, s *settings, progress *fuzzProgress) (*fuzzRes
 		return nil, err
 	}
 	defer cfg.Lease.Close()
+	series, err := openBenchFile(s.BenchFile)
+	if err != nil {
+		return nil, err
+	}
+	defer series.close()
+	if err := s.importManagerCorpus(out, cfg.Campaign.Target, cfg.Store); err != nil {
+		return nil, err
+	}
 	if cfg.VM, err = s.vmConfig(ctx, out); err != nil {
 		return nil, err
 	}
@@ -131,8 +145,10 @@ func runFuzz(ctx context.Context, s *settings, progress *fuzzProgress) (*fuzzRes
 	out.note(fmt.Sprintf("Fuzzing Linux %s in %s, %s, with seed %d; the work directory is %s",
 		cfg.VM.Kernel.Release, counted(run.Pool.Count(), "VM"), limitsOf(cfg.Campaign), cfg.Campaign.Seed, s.workdir()))
 	stopStatus := progress.showStatus(run.Campaign.Stats)
+	stopSeries := series.record(run.Campaign.Stats, run.Pool.Count(), time.Tick(benchInterval))
 	err = run.Run(ctx, false)
 	stopStatus()
+	err = cmp.Or(err, stopSeries())
 	result := &fuzzResult{
 		Stats: run.Campaign.Stats(), Seed: cfg.Campaign.Seed, Workdir: s.workdir(), VMs: run.Pool.Count(), Accel: run.Pool.Accel(),
 		ReproSeconds: run.ReproTime().Seconds(),

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"time"
 
@@ -19,6 +20,8 @@ import (
 const DefaultFile = "quern.toml"
 
 const maxSize = 1 << 20
+
+var moduleParameter = regexp.MustCompile(`[ \t]+[\w-]+=`)
 
 // Config is every setting that a file can hold. A zero value asks for the default.
 type Config struct {
@@ -42,6 +45,8 @@ type Config struct {
 	// ReproShare is nil for the default, since zero switches reproduction off.
 	ReproShare *float64 `toml:"repro_share"`
 	VM         VM       `toml:"vm"`
+	// ManagerCorpus is the corpus.db of a syzkaller manager whose file this is. Campaigns import it.
+	ManagerCorpus string `toml:"-"`
 }
 
 // VM is the table of that name.
@@ -78,17 +83,35 @@ func (d *Duration) Set(text string) error { return d.UnmarshalText([]byte(text))
 // Type implements a command-line flag.
 func (*Duration) Type() string { return "duration" }
 
-// Load reads a file. Paths in it count from its own directory.
+// Read returns the text of a configuration file of any kind.
+func Read(path string) ([]byte, error) { return userinput.ReadText(path, maxSize) }
+
+// Load reads and decodes a file.
 func Load(path string) (Config, error) {
-	text, err := userinput.ReadText(path, maxSize)
+	text, err := Read(path)
 	if err != nil {
 		return Config{}, err
 	}
+	return Decode(path, text)
+}
+
+// Decode takes the text of the file at path. Paths in it count from that file's directory.
+func Decode(path string, text []byte) (Config, error) {
 	cfg, err := parse(path, text)
 	if err != nil {
 		return Config{}, userinput.Bad(err)
 	}
-	paths := []*string{&cfg.Kernel, &cfg.Workdir}
+	paths := []*string{&cfg.Kernel, &cfg.Workdir, &cfg.BenchFile, &cfg.VM.Disk}
+	parameters := make([]string, len(cfg.Modules))
+	for i, module := range cfg.Modules {
+		if at := moduleParameter.FindStringIndex(module); at != nil {
+			cfg.Modules[i], parameters[i] = module[:at[0]], module[at[0]:]
+		}
+		// A bare name is a module of the kernel's own.
+		if what := cfg.Modules[i]; strings.Contains(what, "/") || strings.HasSuffix(what, ".ko") {
+			paths = append(paths, &cfg.Modules[i])
+		}
+	}
 	for i, dir := range cfg.Descriptions {
 		if dir != descriptions.Name {
 			paths = append(paths, &cfg.Descriptions[i])
@@ -103,6 +126,9 @@ func Load(path string) (Config, error) {
 				return Config{}, err
 			}
 		}
+	}
+	for i := range cfg.Modules {
+		cfg.Modules[i] += parameters[i]
 	}
 	return cfg, nil
 }

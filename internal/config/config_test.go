@@ -29,8 +29,11 @@ workdir = "/var/quern"
 descriptions = ["builtin", "mine"]
 duration = "1h30m"
 vms = 3
+modules = ["null_blk name=a/b", "mine.ko to=/a//b", "drivers/mine"]
+bench_file = "bench.json"
 
 [vm]
+disk = "disk.img"
 qemu = "qemu-kvm"
 memory_mb = 2048
 program_timeout = "500ms"
@@ -38,8 +41,9 @@ program_timeout = "500ms"
 	dir := t.TempDir()
 	want := Config{
 		Kernel: filepath.Join(dir, "linux"), Workdir: "/var/quern", Descriptions: []string{"builtin", filepath.Join(dir, "mine")},
-		Duration: Duration{90 * time.Minute}, VMs: 3,
-		VM: VM{QEMU: "qemu-kvm", MemoryMB: 2048, ProgramTimeout: Duration{500 * time.Millisecond}},
+		Duration: Duration{90 * time.Minute}, VMs: 3, BenchFile: filepath.Join(dir, "bench.json"),
+		Modules: []string{"null_blk name=a/b", filepath.Join(dir, "mine.ko") + " to=/a//b", filepath.Join(dir, "drivers/mine")},
+		VM:      VM{Disk: filepath.Join(dir, "disk.img"), QEMU: "qemu-kvm", MemoryMB: 2048, ProgramTimeout: Duration{500 * time.Millisecond}},
 	}
 	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
 	if err != nil {

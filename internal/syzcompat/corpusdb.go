@@ -75,11 +75,6 @@ type Corpus struct {
 	Damage []Damage
 }
 
-// IsCorpus reports whether a file that begins so is a corpus.db, even one whose header is damaged.
-func IsCorpus(start []byte) bool {
-	return bytes.HasPrefix(start, []byte(fileMagic)) || bytes.Contains(start, []byte(recordMagic))
-}
-
 // ReadCorpus reads a corpus.db, and never changes it. Damage is no error: reading goes on at the next record.
 func ReadCorpus(path string) (*Corpus, error) {
 	info, err := os.Stat(path)

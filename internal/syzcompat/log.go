@@ -25,7 +25,9 @@ var (
 	// C reproducers print the same words, with neither a number nor a colon.
 	logHeading = regexp.MustCompile(executing + `(:$| \d+)`)
 	logFault   = regexp.MustCompile(`fault-call:(\d{1,9}) fault-nth:(\d{1,9})`)
-	callStart  = regexp.MustCompile(`^(r\d+ = )?[a-z_]\w*(\$[\w$]+)?\(`)
+	callStart  = regexp.MustCompile(`^(r\d+ ?= ?)?[a-z_]\w*(\$[\w$]+)?\(`)
+	// What is left of a call if the console breaks in before its arguments.
+	nameStart = regexp.MustCompile(`^(r\d+ ?=? ?)?[\w$]*$`)
 	// The kernel's time, which starts each of its messages.
 	consoleStamp = regexp.MustCompile(`(<\d>)?\[ *\d+\.\d{6}\]`)
 )
@@ -133,11 +135,11 @@ func (r *logReader) read(line string, number int) {
 	switch {
 	case line == "":
 		return
-	case callStart.MatchString(line) && (r.broken == "" || !r.isCall(r.broken+line)):
+	case callStart.MatchString(line) && !r.continues(line):
 		r.dropBroken()
 	case r.broken != "":
 		line, number, r.broken = r.broken+line, r.brokenAt, ""
-	default:
+	case !interrupted || !nameStart.MatchString(line):
 		return
 	}
 	if interrupted && r.pieces < maxPieces && !r.isCall(line) {
@@ -146,6 +148,15 @@ func (r *logReader) read(line string, number int) {
 		return
 	}
 	r.add(line, number)
+}
+
+// continues reports whether a line that starts like a call is rather the rest of the broken one.
+func (r *logReader) continues(line string) bool {
+	if r.broken == "" {
+		return false
+	}
+	_, _, err := prog.Repair(r.target, r.name, []byte(r.broken+line))
+	return err == nil
 }
 
 // isCall reports whether a line has the syntax of a whole call.
@@ -166,7 +177,9 @@ func (r *logReader) dropBroken() {
 
 // add takes a call if it can be read by itself.
 func (r *logReader) add(line string, number int) {
-	r.pieces = 0
+	if r.pieces = 0; !callStart.MatchString(line) {
+		return
+	}
 	p, _, err := prog.Repair(r.target, r.name, []byte(line))
 	if problem, ok := errors.AsType[prog.Problem](err); ok {
 		if problem.Line = number; errors.Is(err, prog.ErrUnknownCall) {

@@ -5,16 +5,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 
+	"github.com/quern-fuzz/quern/internal/config"
 	"github.com/quern-fuzz/quern/internal/userinput"
 )
-
-const maxManagerFile = 1 << 20
 
 // Manager is a syz-manager's configuration, as far as Quern has a use for it. Its paths are absolute.
 type Manager struct {
@@ -40,8 +37,8 @@ type Manager struct {
 	File string `json:"-"`
 	// JSON is the whole file, without its comments.
 	JSON []byte `json:"-"`
-	// keys are all that the file sets, with those of vm and experimental as "vm.count".
-	keys []string
+	// values are all that the file sets. Those of vm and experimental have keys such as "vm.count".
+	values map[string]json.RawMessage
 }
 
 // ManagerVM is the object "vm" of the type qemu.
@@ -58,17 +55,21 @@ type ManagerVM struct {
 var commentLine = regexp.MustCompile(`(?m)^[ \t]*#.*`)
 
 // IsManager reports whether a configuration file is a manager's, and not TOML.
-func IsManager(path string) (bool, error) {
-	text, err := userinput.ReadText(path, maxManagerFile)
-	return bytes.HasPrefix(bytes.TrimSpace(commentLine.ReplaceAll(text, nil)), []byte("{")), err
+func IsManager(text []byte) bool {
+	return bytes.HasPrefix(bytes.TrimSpace(commentLine.ReplaceAll(text, nil)), []byte("{"))
 }
 
-// LoadManager reads a manager's file. As for syz-manager, its paths count from the current directory.
+// LoadManager reads and decodes a manager's file.
 func LoadManager(path string) (*Manager, error) {
-	text, err := userinput.ReadText(path, maxManagerFile)
+	text, err := config.Read(path)
 	if err != nil {
 		return nil, err
 	}
+	return DecodeManager(path, text)
+}
+
+// DecodeManager takes the text of a manager's file. As for syz-manager, its paths count from the current directory.
+func DecodeManager(path string, text []byte) (*Manager, error) {
 	m, err := parseManager(path, text)
 	if err != nil {
 		return nil, userinput.Bad(err)
@@ -90,7 +91,7 @@ func LoadManager(path string) (*Manager, error) {
 func parseManager(name string, text []byte) (*Manager, error) {
 	// The lines stay, so that errors have the right numbers.
 	text = commentLine.ReplaceAll(text, nil)
-	m := &Manager{File: name, JSON: text, Procs: 6, Sandbox: "none", Cover: true, Reproduce: true}
+	m := &Manager{File: name, JSON: text, Procs: 6, Sandbox: "none", Cover: true, Reproduce: true, values: map[string]json.RawMessage{}}
 	var top map[string]json.RawMessage
 	if err := json.Unmarshal(text, &top); err != nil {
 		return nil, placeJSONError(name, text, err)
@@ -102,13 +103,12 @@ func parseManager(name string, text []byte) (*Manager, error) {
 		key = strings.ToLower(key)
 		var inner map[string]json.RawMessage
 		if key != "vm" && key != "experimental" || json.Unmarshal(value, &inner) != nil {
-			m.keys = append(m.keys, key)
+			m.values[key] = value
 		}
-		for sub := range maps.Keys(inner) {
-			m.keys = append(m.keys, key+"."+strings.ToLower(sub))
+		for sub, value := range inner {
+			m.values[key+"."+strings.ToLower(sub)] = value
 		}
 	}
-	slices.Sort(m.keys)
 	return m, nil
 }
 
