@@ -11,6 +11,7 @@ import (
 
 var (
 	structMention = regexp.MustCompile(`\bstruct\s+(\w+)`)
+	typedefHead   = regexp.MustCompile(`\btypedef\s+struct\s*\{`)
 	trailingNote  = `[^\n/]*(?:/\*((?s:.*?))\*/|//(.*))?`
 	definedName   = regexp.MustCompile(`(?m)^\s*#\s*define\s+(\w+)`)
 	comment       = regexp.MustCompile(`(?s:/\*.*?\*/)|//.*`)
@@ -38,14 +39,20 @@ func (h *header) hintedArgument(command string) string {
 	return ""
 }
 
-// structText returns the body of the struct with the given tag.
-func (h *header) structText(tag string) string {
-	at := regexp.MustCompile(`\bstruct\s+` + regexp.QuoteMeta(tag) + `\s*\{`).FindStringIndex(h.text)
-	if at == nil {
-		return ""
+// structText returns the body of the struct with the given tag, or else typedef name.
+func (h *header) structText(name string) string {
+	quoted := regexp.QuoteMeta(name)
+	if at := regexp.MustCompile(`\bstruct\s+` + quoted + `\s*\{`).FindStringIndex(h.text); at != nil {
+		body, _, _ := cutBracketed(h.text[at[1]-1:], '{', '}')
+		return body
 	}
-	body, _, _ := cutBracketed(h.text[at[1]-1:], '{', '}')
-	return body
+	named := regexp.MustCompile(`^\s*` + quoted + `\b`)
+	for _, at := range typedefHead.FindAllStringIndex(h.text, -1) {
+		if body, rest, ok := cutBracketed(h.text[at[1]-1:], '{', '}'); ok && named.MatchString(rest) {
+			return body
+		}
+	}
+	return ""
 }
 
 // remarks are what stands around a field's declaration.

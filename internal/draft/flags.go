@@ -12,6 +12,7 @@ var (
 	prefixMention = regexp.MustCompile(`\b([A-Z][A-Z0-9_]+_)(?:\*|[xX]{2,}|\.\.\.)`)
 	// notAValue matches the constants that describe a group without being of it.
 	notAValue = regexp.MustCompile(`_(?:MASK|SHIFT|MAX|MIN|BITS|COUNT|NUM|LAST|SIZE|LEN)$`)
+	selectors = vocabulary{"flags", "flag", "type", "kind", "mode", "op", "opcode", "cmd", "command", "action", "state", "format", "level"}
 	// quantities are not chosen from a list.
 	quantities = vocabulary{"id", "index", "offset", "version", "value", "val", "data", "addr", "max", "min"}
 )
@@ -60,12 +61,16 @@ func (d *description) guessFlags(r *record, f *field, around remarks) {
 		return
 	}
 	owners := d.owners(r)
+	if !selectors.ends(name) {
+		// KVM_IRQ_* has nothing to do with each field that is named irq.
+		owners = owners[:min(1, len(owners))]
+	}
 	for _, owner := range owners {
 		if slices.ContainsFunc(spellings(f.name, isFlags), func(word string) bool { return byPrefix(owner + word + "_") }) {
 			return
 		}
 	}
-	if len(name) > 1 && byPrefix(strings.ToUpper(f.name)+"_") || !isFlags || len(owners) == 0 {
+	if len(name) > 1 && byPrefix(strings.ToUpper(f.name)+"_") || !isFlags || len(name) > 1 || len(owners) == 0 {
 		return
 	}
 	for _, owner := range owners {

@@ -141,6 +141,9 @@ func (d *description) guessText(f *field) {
 	}
 }
 
+// maxStub is the longest last array that may only stand for more data after the struct, as data[1] does.
+const maxStub = 7
+
 // guessLengths ties lengths to what they measure: first those that are named alike, and then a
 // length that names nothing to the only thing that it can mean.
 func (d *description) guessLengths(r *record) {
@@ -150,7 +153,7 @@ func (d *description) guessLengths(r *record) {
 		case *dwarf.ArrayType:
 			if f.open {
 				targets = append(targets, f)
-			} else if f.guess == "" {
+			} else if f.guess == "" && (t.Count > maxStub || f != r.fields[len(r.fields)-1]) {
 				fixed = append(fixed, f)
 			}
 		case *dwarf.PtrType:

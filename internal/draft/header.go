@@ -65,7 +65,7 @@ func readHeader(ctx context.Context, u *unit, prefix string) (*header, error) {
 		})
 	}
 	least := append([]string{"linux/types.h", ioctlHeader}, inKernel("linux/time_types.h", "uapi/linux/fcntl.h", "uapi/linux/mman.h", "uapi/linux/poll.h")...)
-	more := slices.Concat(least, inKernel("linux/fs.h", "linux/socket.h", "linux/if.h"))
+	more := slices.Concat(least, inKernel("linux/fs.h", "linux/socket.h", "linux/if.h", "uapi/linux/filter.h"))
 	preludes := [][]string{least, more}
 	if name, ok := strings.CutPrefix(u.include, "uapi/"); ok {
 		preludes = append(preludes, append(slices.Clone(more), name))
@@ -250,6 +250,7 @@ func (h *header) findPlainCommands(used map[string]bool) {
 		letters[c.value>>8&0xff] = true
 	}
 	for _, c := range h.constants {
+		// A round number, such as 0x4000, is as likely a flag.
 		if c.isMacro && c.value&0xff != 0 {
 			sharing[c.value>>8]++
 		}
@@ -262,8 +263,7 @@ func (h *header) findPlainCommands(used map[string]bool) {
 		letter, named := c.value>>8, namedAsCommand.MatchString(c.name)
 		twoBytes := c.isMacro && letter > 0 && letter <= 0xff && strings.Contains(strings.ToLower(c.expansion), "0x")
 		isLetter := 'A' <= letter && letter <= 'Z' || 'a' <= letter && letter <= 'z'
-		// A lone bit, such as 0x4000, is more likely a flag.
-		family := sharing[letter] >= 2 && speaksOfIoctls && isLetter || letters[letter] && (sharing[letter] > 0 || c.value&(c.value-1) != 0)
+		family := isLetter && (sharing[letter] >= 8 || sharing[letter] > 0 && onlyPlain && speaksOfIoctls) || letters[letter] && sharing[letter] > 0
 		if twoBytes && (named || family) || named && onlyPlain {
 			h.commands = append(h.commands, &command{name: c.name, constant: c.name, value: c.value, plain: true})
 			return true

@@ -1,0 +1,1 @@
+struct file_id { __u64 inode; };

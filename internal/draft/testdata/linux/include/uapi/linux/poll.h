@@ -1,0 +1,3 @@
+#define POLLIN 1
+#define POLLPRI 2
+#define POLLOUT 4

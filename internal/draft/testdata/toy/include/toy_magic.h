@@ -1,0 +1,1 @@
+#define TOY_MAGIC 0x74
