@@ -21,7 +21,7 @@ func (a *Int) Type() syzlang.Type { return a.Of }
 func (a *Int) Size() uint64 { return a.Of.Info().Size }
 
 // Value returns the number that goes to memory, before byte order and formatting: a Proc is
-// resolved for process 0, and the result is cut to the type's width.
+// resolved for process 0, and the result is cut to the type's width unless it is written as text.
 func (a *Int) Value() uint64 {
 	v := a.Val
 	if proc, ok := a.Of.(*syzlang.Proc); ok {
@@ -30,7 +30,10 @@ func (a *Int) Value() uint64 {
 		}
 		v += proc.Start
 	}
-	return v & a.Of.Encoding().Mask()
+	if s := a.Of.Encoding(); s.Format <= syzlang.BigEndian {
+		v &= s.Mask()
+	}
+	return v
 }
 
 // Type returns the value's type.

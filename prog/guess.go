@@ -21,8 +21,8 @@ func (b *binder) mayGuess(work int) bool {
 	return b.guesswork <= maxGuesswork
 }
 
-// try binds part of the current statement on trial. It returns how many of the written values speak
-// for the guess, or -1 if anything does not fit.
+// try binds part of the current statement on trial. It returns how strongly the written values
+// speak for the guess, or -1 if anything does not fit.
 func (b *binder) try(desc *syzlang.Call, bind func(trial *binder)) (evidence int) {
 	if !b.mayGuess(1) {
 		return -1
@@ -36,37 +36,41 @@ func (b *binder) try(desc *syzlang.Call, bind func(trial *binder)) (evidence int
 	if b.guesswork += trial.values + trial.bytes/bytesPerValue; trial.err != nil {
 		return -1
 	}
-	return trial.evidence
+	return max(trial.evidence, 0)
 }
 
 // weigh counts a written value for or against the guess that is on trial.
 func (b *binder) weigh(a Arg) {
-	var agrees, contradicts bool
+	const slight, strong = 1, 2
+	judge := func(agrees bool, weight int) {
+		if !agrees && b.err == nil {
+			b.err = errContradicted
+		}
+		b.evidence += weight
+	}
 	switch a := a.(type) {
 	case *Int:
 		if c, ok := a.Of.(*syzlang.Const); ok {
-			agrees, contradicts = a.Val != 0, !isValueOf(c, a.Val)
+			judge(isValueOf(c, a.Val), strong*int(min(a.Val, 1)))
 		}
 	case *Res:
-		if have, want := b.kinds[a.Use], a.Of.Resource; have != nil && have != AnyResource && want != AnyResource {
-			agrees, contradicts = have == want && want.Parent != nil, !have.Is(want) && !want.Is(have)
+		// Fuzzers pass the wrong kind on purpose, so that settles nothing.
+		switch have, want := b.kinds[a.Use], a.Of.Resource; {
+		case have == nil || have == AnyResource || want == AnyResource:
+		case have == want && want.Parent != nil:
+			b.evidence += slight
+		case !have.Is(want) && !want.Is(have):
+			b.evidence -= slight
 		}
 	case *Data:
 		if a.Of.Kind == syzlang.Filename {
 			// A device's path must not become a name that programs create and remove.
-			contradicts = bytes.HasPrefix(a.Bytes, []byte("/")) || bytes.Contains(a.Bytes, []byte(".."))
+			judge(!bytes.HasPrefix(a.Bytes, []byte("/")) && !bytes.Contains(a.Bytes, []byte("..")), 0)
 		} else if len(a.Of.Values) > 0 && a.OutLen == 0 {
-			agrees = slices.Contains(a.Of.Values, string(a.Bytes))
-			contradicts = !agrees
+			judge(slices.Contains(a.Of.Values, string(a.Bytes)), strong)
 		}
 	case *Union:
-		agrees = true
-	}
-	switch {
-	case contradicts && b.err == nil:
-		b.err = errContradicted
-	case agrees:
-		b.evidence++
+		b.evidence += strong
 	}
 }
 
@@ -137,8 +141,10 @@ func (b *binder) rewrap(i int, typ syzlang.Type, dir syzlang.Dir) Arg {
 }
 
 // guessCall returns the variant of an unknown call that the statement was most likely written for,
-// or nil. Its arguments must fit as they are, and unless it is the plain call, speak for it.
+// or nil. Its arguments must fit as they are, and speak for it unless it is the plain call or has
+// nearly the same name.
 func (b *binder) guessCall(st *statement) *syzlang.Call {
+	const nearlySame = 80
 	base, _, _ := strings.Cut(st.name, "$")
 	// No name sorts between a call and its variants.
 	calls := b.target.Calls
@@ -149,7 +155,8 @@ func (b *binder) guessCall(st *statement) *syzlang.Call {
 		if desc.Attrs.Disabled || desc.Attrs.Automatic || !b.hasConstantsOf(desc) {
 			continue
 		}
-		if evidence := b.try(desc, func(trial *binder) { trial.arguments(st) }); evidence > 0 || desc.Name == base {
+		evidence := b.try(desc, func(trial *binder) { trial.arguments(st) })
+		if evidence > 0 || desc.Name == base || likeness(st.name[len(base):], desc.Name[len(base):]) >= nearlySame {
 			best.consider(k, desc.Name, evidence)
 		}
 	}

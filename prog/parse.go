@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/quern-fuzz/quern/syzlang"
 )
@@ -47,6 +48,9 @@ func repair(b *binder, text []byte) (*Prog, []Problem, error) {
 	return p, r.mended, nil
 }
 
+// spareTerms saves growing the scanner's slice anew for each text, which is slow for the long lines of a real corpus.
+var spareTerms = sync.Pool{New: func() any { return new([]term) }}
+
 const byteOrderMark = "\ufeff"
 
 func parse(b *binder, text []byte) (*Prog, error) {
@@ -57,7 +61,12 @@ func parse(b *binder, text []byte) (*Prog, error) {
 		return nil, r.err
 	}
 	p := &Prog{Target: b.target}
-	s := scanner{reporter: r}
+	spare := spareTerms.Get().(*[]term)
+	s := scanner{reporter: r, stmt: statement{terms: *spare}}
+	defer func() {
+		*spare = s.stmt.terms
+		spareTerms.Put(spare)
+	}()
 	b.vars, b.kinds = map[string]Var{}, map[Var]*syzlang.Resource{}
 	calls := 0
 	for line := range strings.Lines(string(bytes.TrimPrefix(text, []byte(byteOrderMark)))) {

@@ -158,3 +158,13 @@ func TestAnOptionWithAnAbsentConstantStillParses(t *testing.T) {
 		wantText(t, p.Clone(), text)
 	}
 }
+
+func TestANumberInTextIsNotCut(t *testing.T) {
+	p, err := prog.Parse(describe(t, "syz_a(p ptr[in, fmt[dec, int8]])"), "p", []byte("syz_a(&AUTO=0x1ff)"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := p.Calls[0].Args[0].(*prog.Pointer).Elem.(*prog.Int).Value(); got != 0x1ff {
+		t.Errorf("got %#x", got)
+	}
+}
