@@ -6,6 +6,7 @@
 package peer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -128,16 +129,14 @@ func (c *comparison) dir(r *Run) string { return filepath.Join(c.Out, "runs", r.
 // obtain loads or makes a run, with its replay. It returns nil for one that is another process's to make.
 func (c *comparison) obtain(ctx context.Context, run *Run) (*Run, error) {
 	dir, ours := c.dir(run), c.Only == "" || c.Only == run.Side
-	lock := flock.New(dir + ".lock")
-	defer lock.Close()
-	locked, err := lock.TryLock()
-	if err != nil {
-		return nil, err
+	if ours {
+		lock := flock.New(dir + ".lock")
+		defer lock.Close()
+		if locked, err := lock.TryLock(); !locked {
+			return nil, cmp.Or(err, errors.New("another 'quern bench peer' is making this run"))
+		}
 	}
-	if !locked && ours {
-		return nil, errors.New("another 'quern bench peer' is making this run")
-	}
-	err = run.load(dir, c.Conditions)
+	err := run.load(dir, c.Conditions)
 	missing := errors.Is(err, os.ErrNotExist)
 	switch {
 	case !ours && (missing || err == nil && run.Replay == nil):

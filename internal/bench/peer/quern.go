@@ -57,8 +57,9 @@ func (c *comparison) runQuern(ctx context.Context, run *Run) error {
 	rec := &recorder{note: c.Note, kept: map[string]float64{}}
 	cfg := fuzz.Config{Campaign: c.Campaign, VM: c.VM, Listener: rec}
 	cfg.Campaign.Seed, cfg.Campaign.Duration, cfg.VM.Cmdline = uint64(run.Number), c.Duration, c.cmdline()
+	var first [][]byte
 	if c.Campaign.Target == c.Target {
-		cfg.Campaign.Calls = c.choice
+		cfg.Campaign.Calls, first = c.choice, c.corpus
 	}
 	var err error
 	if cfg.Store, err = store.Create(filepath.Join(c.dir(run), "workdir")); err != nil {
@@ -69,7 +70,9 @@ func (c *comparison) runQuern(ctx context.Context, run *Run) error {
 		return err
 	}
 	defer cfg.Lease.Close()
-	//IMPORT
+	if _, err := cfg.Store.Import(store.Fuzz, first, launched); err != nil {
+		return err
+	}
 	fuzzer, err := fuzz.New(ctx, cfg)
 	if err != nil {
 		return err
@@ -86,7 +89,7 @@ func (c *comparison) runQuern(ctx context.Context, run *Run) error {
 	if unread != nil {
 		return unread
 	}
-	run.Series, run.Corpus = series, c.entriesOf(stored, rec.kept)
+	run.Series, run.Corpus = series, entriesOf(first, stored, rec.kept)
 	return cmp.Or(err, ctx.Err())
 }
 
@@ -111,14 +114,14 @@ func (c *comparison) sample(ctx context.Context, fuzzer *fuzz.Run, run *Run) (se
 }
 
 // entriesOf counts the first corpus from the start, as the peer's file does.
-func (c *comparison) entriesOf(stored *store.Corpus, kept map[string]float64) []Entry {
+func entriesOf(first [][]byte, stored *store.Corpus, kept map[string]float64) []Entry {
 	var entries []Entry
-	first := map[string]bool{}
-	for _, text := range c.corpus {
-		entries, first[string(text)] = append(entries, Entry{Text: string(text)}), true
+	given := map[string]bool{}
+	for _, text := range first {
+		entries, given[string(text)] = append(entries, Entry{Text: string(text)}), true
 	}
 	for _, in := range stored.Inputs {
-		if seconds, ok := kept[in.Hash]; ok && !first[string(in.Text)] {
+		if seconds, ok := kept[in.Hash]; ok && !given[string(in.Text)] {
 			entries = append(entries, Entry{seconds, string(in.Text)})
 		}
 	}
