@@ -23,7 +23,7 @@
 #define SCHEDULE_WAIT_MICROS 100000
 // The latest that a call is preempted by the next one: about as long as a heavy call is emulated.
 #define COLLIDE_MICROS 400
-#define REMOTE_NAPS 10
+#define REMOTE_NAPS 100
 #define REMOTE_NAP_MICROS 1000
 
 struct run run;

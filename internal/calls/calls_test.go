@@ -36,6 +36,7 @@ futex$bad(op const[99])
 futex$good(op const[0])
 bpf$a()
 bpf$b()
+bpf$auto() fd (automatic)
 sync() (disabled)
 syz_odd()
 close(f fd, k const[GONE])
@@ -66,6 +67,7 @@ func names(c *calls.Choice) string {
 func TestChoose(t *testing.T) {
 	for _, c := range []struct{ want, skip, enabled string }{
 		{"bpf", "", "bpf$a bpf$b"},
+		{"bpf$auto dup", "", "bpf$auto dup"},
 		{"bpf$a f*$good", "", "bpf$a futex$good"},
 		{"bpf", "*$b", "bpf$a"},
 		{"listen$odd", "", "listen$odd socket$odd"},

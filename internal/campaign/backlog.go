@@ -7,6 +7,7 @@ import (
 
 	"github.com/quern-fuzz/quern/internal/cover"
 	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/internal/store"
 	"github.com/quern-fuzz/quern/prog"
 )
 
@@ -23,6 +24,9 @@ type candidate struct {
 	leadsTo map[cover.Signal]cover.Block
 	// stored is set instead for a stored input that has not run on this kernel.
 	stored []byte
+	// seen is set for a candidate in bulk: what each call with new blocks did, of which call is the last.
+	seen []sight
+	cost store.Cost
 }
 
 // worth is the candidate's place in the backlog.

@@ -76,11 +76,12 @@ type Campaign struct {
 	corpus    *corpus
 	scheduler scheduler
 	// backlog has the candidates with new blocks, and detours those with only new edges between known ones.
-	backlog, detours *backlog
-	followUps        followUps
-	hints            hints
-	frontier, deep   frontier
-	known            known
+	// Rechecks are the seeds and the stored inputs that have not run on this kernel.
+	backlog, detours, rechecks *backlog
+	followUps                  followUps
+	hints                      hints
+	frontier, deep             frontier
+	known                      known
 	// The VMs with a number below this get no jobs.
 	borrowed atomic.Int32
 	stop     context.CancelFunc
@@ -100,7 +101,7 @@ func New(cfg Config) (*Campaign, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Campaign{Config: cfg, signals: newSignals(counts.Flaky), corpus: newCorpus(stored), backlog: newBacklog(), detours: newBacklog()}
+	c := &Campaign{Config: cfg, signals: newSignals(counts.Flaky), corpus: newCorpus(stored), backlog: newBacklog(), detours: newBacklog(), rechecks: newBacklog()}
 	c.stats.hits = counts.Hits
 	c.scheduler.limit = cfg.Programs
 	c.scheduler.lanes = c.triageLanes()
@@ -127,7 +128,7 @@ func (c *Campaign) Run(ctx context.Context) error {
 	spawn(func(ctx context.Context) error { return c.Runner.Run(ctx, c.connect) })
 	spawn(c.conduct)
 	for range triageTasks {
-		for _, from := range []*backlog{c.backlog, c.detours} {
+		for _, from := range []*backlog{c.backlog, c.detours, c.rechecks} {
 			spawn(func(ctx context.Context) error { return c.triageAll(ctx, from) })
 		}
 	}

@@ -271,3 +271,18 @@ func TestEndings(t *testing.T) {
 		}
 	})
 }
+
+func TestSeedsStartACampaignWithoutTheCallsThatAreOff(t *testing.T) {
+	b, k := newBench(t), &simulated{patched: true}
+	cfg := b.config(k, enough/10, "pause")
+	opens := fmt.Sprintf("r0 = open()\nioctl$dial(r0, %#x)\nioctl$dial(r0, %#x)\n", combination[0], combination[1])
+	for _, text := range []string{opens + "pause()\nioctl$pull(r0)\n", "pause()\nopen()\n"} {
+		cfg.Seeds = append(cfg.Seeds, must(prog.Parse(b.target, "seed", []byte(text))))
+	}
+	// Without hints, nothing else finds the combination.
+	cfg.Disabled = []campaign.Feature{campaign.Hints}
+	stats, corpus := b.run(cfg)
+	if !slices.Contains(corpus.Blocks, blockPulled) || stats.Origins["seed"].Kept != 1 || stats.Origins["recheck"].Programs != 2 {
+		t.Errorf("blocks %v, origins %v", corpus.Blocks, stats.Origins)
+	}
+}

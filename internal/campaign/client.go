@@ -113,23 +113,34 @@ func (c *client) record(r *job.Result, judged bool) {
 		}
 		return state != settled
 	}
+	var openings []*candidate
 	for i := range r.Calls {
 		c.recorder.Record(r.Calls[i].Trace, see)
-		c.propose(c.backlog, r, i, opening, leadsTo)
-		c.propose(c.detours, r, i, detour, nil)
+		if len(opening) > 0 {
+			openings = append(openings, candidateOf(r, i, opening, leadsTo))
+		}
+		if len(detour) > 0 {
+			c.propose(c.detours, candidateOf(r, i, detour, nil))
+		}
 		opening, detour, leadsTo = nil, nil, nil
+	}
+	if c.has(Bulk) && len(openings) >= minBulkCalls && c.backlog.size() >= busyBacklog {
+		openings = []*candidate{inBulk(r, openings)}
+	}
+	for _, next := range openings {
+		c.propose(c.backlog, next)
 	}
 }
 
-func (c *client) propose(to *backlog, r *job.Result, call int, signal []cover.Signal, leadsTo map[cover.Signal]cover.Block) {
-	if len(signal) == 0 {
-		return
-	}
-	dropped := to.push(&candidate{
+func candidateOf(r *job.Result, call int, signal []cover.Signal, leadsTo map[cover.Signal]cover.Block) *candidate {
+	return &candidate{
 		prog: r.Job.Prog, origin: r.Job.Origin, call: call, signal: cover.NewSet(signal), leadsTo: leadsTo,
 		blocked: r.Calls[call].Status.Has(job.Blocked), failed: r.Calls[call].Errno != 0,
-	})
-	if dropped != nil {
+	}
+}
+
+func (c *client) propose(to *backlog, next *candidate) {
+	if dropped := to.push(next); dropped != nil {
 		c.signals.release(dropped.signal, false)
 	}
 }

@@ -69,6 +69,13 @@ func (c *corpus) add(hash string, p *prog.Prog, claim store.Claim) (isNew bool, 
 	return !known, targets
 }
 
+// addSeed adds a part of an input.
+func (c *corpus) addSeed(s seed) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.seeds = append(c.seeds, s)
+}
+
 // pick returns a seed, or nil if there is none. Each gets about the same time, not the same number of mutants.
 func (c *corpus) pick(r *rand.Rand, programs func(store.Cost) float64) *prog.Prog {
 	c.mu.Lock()

@@ -14,6 +14,7 @@ type Feature string
 // The features.
 const (
 	Avoid    Feature = "avoid"
+	Bulk     Feature = "bulk"
 	Collide  Feature = "collide"
 	Deep     Feature = "deep"
 	Faults   Feature = "faults"
@@ -23,7 +24,7 @@ const (
 	Smash    Feature = "smash"
 )
 
-var features = []Feature{Avoid, Collide, Deep, Faults, Frontier, Hints, Minimize, Smash}
+var features = []Feature{Avoid, Bulk, Collide, Deep, Faults, Frontier, Hints, Minimize, Smash}
 
 // FeatureNames lists the features for a message.
 func FeatureNames() string {

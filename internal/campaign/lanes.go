@@ -19,9 +19,10 @@ var errNothingToRun = userinput.Errorf("every enabled call is marked no_generate
 
 func (c *Campaign) triageLanes() []*lane {
 	serve := func(from *backlog, share float64) *lane {
-		return &lane{name: "triage", share: share, next: func(*rand.Rand, job.Features) *job.Job { return from.jobs.Next() }}
+		return &lane{name: "triage", share: share, capped: from != c.rechecks, next: func(*rand.Rand, job.Features) *job.Job { return from.jobs.Next() }}
 	}
-	return []*lane{serve(c.backlog, 0.35), serve(c.detours, 0.02)}
+	// Until the rechecks are done, the other lanes mostly find again what those have.
+	return []*lane{serve(c.rechecks, 8), serve(c.backlog, 0.35), serve(c.detours, 0.02)}
 }
 
 // lanes returns those that try new inputs.

@@ -33,7 +33,7 @@ func (c *Campaign) resume(choice *calls.Choice) int {
 		text := p.Text()
 		if hash := prog.Hash(text); !c.corpus.has(hash) && !tried[hash] {
 			tried[hash] = true
-			c.backlog.push(&candidate{prog: p, origin: origin, stored: text})
+			c.rechecks.push(&candidate{prog: p, origin: origin, stored: text})
 			return 1
 		}
 		return 0
@@ -67,7 +67,7 @@ func (c *Campaign) resume(choice *calls.Choice) int {
 			c.followUps.add(p, len(p.Calls)-1, false, &c.Config)
 		default:
 			unchecked++
-			c.backlog.push(&candidate{prog: p, origin: in.Origin, stored: in.Text})
+			c.rechecks.push(&candidate{prog: p, origin: in.Origin, stored: in.Text})
 		}
 	}
 	c.corpus.unread = nil

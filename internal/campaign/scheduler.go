@@ -19,6 +19,8 @@ type lane struct {
 	next func(*rand.Rand, job.Features) *job.Job
 	// explores is set if the jobs are new inputs, and judged if their signal can be trusted to repeat.
 	explores, judged bool
+	// capped lanes together run at most maxTriagePercent of the programs, unless the others have none.
+	capped bool
 
 	// spent is the time that its jobs took, over its share.
 	spent float64
@@ -40,7 +42,7 @@ type scheduler struct {
 	// Jobs count against the limit once fuzzing is open.
 	opened        bool
 	limit, issued uint64
-	explored      uint64
+	triaged       uint64
 }
 
 // A ticket is a lane's claim on one job.
@@ -84,12 +86,11 @@ func (s *scheduler) reserve(order []*lane) (lanes []*lane, counted bool) {
 		return nil, false
 	}
 	// Triage's programs are short, so a share of time alone would let them be the most.
-	triaged := s.issued - s.explored
-	overdrawn := s.opened && triaged*100 >= s.issued*maxTriagePercent
+	overdrawn := s.opened && s.triaged*100 >= s.issued*maxTriagePercent
 	order = append(order, s.lanes...)
 	slices.SortStableFunc(order, func(a, b *lane) int {
-		if overdrawn && a.explores != b.explores {
-			if a.explores {
+		if overdrawn && a.capped != b.capped {
+			if b.capped {
 				return -1
 			}
 			return 1
@@ -111,8 +112,8 @@ func (s *scheduler) issue(l *lane, counted bool) ticket {
 		other.spent = max(other.spent, l.spent-maxCredit*float64(s.typical))
 	}
 	l.spent += float64(s.typical) / l.share
-	if l.explores {
-		s.explored++
+	if l.capped && counted {
+		s.triaged++
 	}
 	return ticket{l, s.typical, counted}
 }
@@ -124,8 +125,8 @@ func (s *scheduler) refund(t ticket) {
 	if t.counted {
 		s.issued--
 	}
-	if t.lane.explores {
-		s.explored--
+	if t.lane.capped && t.counted {
+		s.triaged--
 	}
 }
 

@@ -22,7 +22,7 @@ func spend(s *scheduler, jobs int, takes map[string]time.Duration) map[string]fl
 }
 
 func testLane(name string, share float64, explores bool, hasWork *bool) *lane {
-	return &lane{name: name, share: share, explores: explores, next: func(*rand.Rand, job.Features) *job.Job {
+	return &lane{name: name, share: share, explores: explores, capped: !explores, next: func(*rand.Rand, job.Features) *job.Job {
 		if !*hasWork {
 			return nil
 		}
@@ -48,7 +48,7 @@ func TestLanesShareTime(t *testing.T) {
 	}
 	takes["triage"] = time.Microsecond
 	got = spend(s, 100_000, takes)
-	if all := float64(s.issued-s.explored) / float64(s.issued); got["triage"] == 0 || all > maxTriagePercent/100.0+0.001 {
+	if all := float64(s.triaged) / float64(s.issued); got["triage"] == 0 || all > maxTriagePercent/100.0+0.001 {
 		t.Errorf("triage had %.3f of the programs", all)
 	}
 }

@@ -37,16 +37,24 @@ func (s *shrinker) try(ctx context.Context, kept prog.Mask) (trial, error) {
 	return t, err
 }
 
+// likelyFor marks a call, and those before it that bring an image: its file system lies under every later path.
+func likelyFor(p *prog.Prog, call int) prog.Mask {
+	likely := make(prog.Mask, len(p.Calls))
+	for i, c := range p.Calls[:call+1] {
+		likely[i] = i == call || c.Desc.Attrs.NoGenerate
+	}
+	return likely
+}
+
 // shrink returns errFlaky if none of the signal comes back.
 func (s *shrinker) shrink(ctx context.Context, minimize bool) (trial, error) {
 	n := len(s.prog.Calls)
 	all := slices.Repeat(prog.Mask{true}, n)
-	needed, likely := make(prog.Mask, n), make(prog.Mask, n)
+	needed, likely := make(prog.Mask, n), likelyFor(s.prog, s.call)
 	needed[s.call] = true
-	for i, c := range s.prog.Calls {
+	for i := range s.prog.Calls {
 		needed[i] = needed[i] || !minimize
-		// A file system that came as an image lies under every later path.
-		likely[i] = needed[i] || i < s.call && c.Desc.Attrs.NoGenerate
+		likely[i] = likely[i] || !minimize
 		all[i] = needed[i] || i < s.call || s.blocked
 	}
 	needed = s.prog.WithSources(needed)

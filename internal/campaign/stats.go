@@ -62,7 +62,7 @@ type stats struct {
 func (c *Campaign) Stats() Stats {
 	s := c.stats.snapshot(c.Now())
 	s.Corpus, s.Blocks = c.corpus.size()
-	s.Candidates = c.backlog.size() + c.detours.size()
+	s.Candidates = c.backlog.size() + c.detours.size() + c.rechecks.size()
 	return s
 }
 

@@ -24,7 +24,11 @@ func (c *Campaign) triageAll(ctx context.Context, from *backlog) error {
 			err = c.recheck(ctx, next)
 		} else {
 			c.dropOvertaken(next)
-			err = c.triage(ctx, &from.jobs, next)
+			if next.seen != nil {
+				err = c.confirm(ctx, next)
+			} else {
+				err = c.triage(ctx, &from.jobs, next)
+			}
 			c.signals.release(next.signal, err == nil || errors.Is(err, errFlaky))
 		}
 		if err != nil && !errors.Is(err, errFlaky) {
@@ -83,16 +87,24 @@ func (c *Campaign) recheck(ctx context.Context, next *candidate) error {
 	var results [2]*job.Result
 	for i, isolation := range []job.Isolation{job.AnyWorker, job.FreshWorker} {
 		var err error
-		if results[i], err = c.backlog.jobs.Execute(ctx, &job.Job{Prog: next.prog, Isolation: isolation, Origin: "recheck"}); err != nil {
+		if results[i], err = c.rechecks.jobs.Execute(ctx, &job.Job{Prog: next.prog, Isolation: isolation, Origin: "recheck"}); err != nil {
 			return err
 		}
 		if !ranWell(results[i]) {
 			return errFlaky
 		}
+		if !c.corpus.has(prog.Hash(next.stored)) && !c.adds(results[i]) {
+			return nil
+		}
 	}
 	_, err := c.keep(next.stored, next.origin, results[0], results[1], -1)
 	c.followUps.add(next.prog, len(next.prog.Calls)-1, false, &c.Config)
 	return err
+}
+
+// adds reports whether a result has signal that the corpus lacks.
+func (c *Campaign) adds(r *job.Result) bool {
+	return slices.ContainsFunc(r.Calls, func(call job.Call) bool { return len(c.signals.unclaimed(cover.Signals(call.Trace))) > 0 })
 }
 
 // A longer program claims only the call that it was kept for. Its others deserve shorter inputs of their own.
@@ -115,24 +127,38 @@ func (c *Campaign) keep(text []byte, origin string, used, fresh *job.Result, cal
 	if len(claim.Signal) == 0 && !c.corpus.has(prog.Hash(text)) {
 		return nil, nil
 	}
+	targets, err := c.admit(used.Job.Prog, claim)
+	for _, t := range targets {
+		t.failed, t.sought = used.Calls[t.call].Errno != 0, t.call == call
+		c.aim(t)
+		opened = append(opened, t.call)
+	}
+	return opened, err
+}
+
+// admit stores a claim, and returns a target for each call that has opened new blocks.
+func (c *Campaign) admit(p *prog.Prog, claim store.Claim) ([]*target, error) {
 	c.signals.claim(claim.Signal)
 	hash, err := c.Store.AddClaim(claim, c.Now())
 	if err != nil {
 		return nil, err
 	}
-	isNew, targets := c.corpus.add(hash, used.Job.Prog, claim)
-	newBlocks := 0
-	for _, t := range targets {
-		newBlocks, opened = newBlocks+len(t.blocks), append(opened, t.call)
-		if t.failed, t.sought = used.Calls[t.call].Errno != 0, t.call == call; t.isDeep() {
-			c.deep.add(t)
-		} else {
-			c.frontier.add(t)
-		}
-	}
+	isNew, targets := c.corpus.add(hash, p, claim)
 	if isNew {
-		c.stats.kept(origin)
+		newBlocks := 0
+		for _, t := range targets {
+			newBlocks += len(t.blocks)
+		}
+		c.stats.kept(claim.Origin)
 		c.Listener.Kept(hash, newBlocks)
 	}
-	return opened, nil
+	return targets, nil
+}
+
+func (c *Campaign) aim(t *target) {
+	if t.isDeep() {
+		c.deep.add(t)
+	} else {
+		c.frontier.add(t)
+	}
 }

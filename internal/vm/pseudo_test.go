@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/quern-fuzz/quern/internal/cover"
 	"github.com/quern-fuzz/quern/internal/job"
 	"github.com/quern-fuzz/quern/internal/vm/vmtest"
 	"github.com/quern-fuzz/quern/prog"
@@ -204,5 +205,27 @@ func TestSandboxes(t *testing.T) {
 				m.expect(t, changed, "r0 = socket(0x10, 0x3, 0x0)\nwrite(r0, &AUTO="+newLink+", AUTO)")
 			}
 		})
+	}
+}
+
+func TestBluetoothHasRemoteCoverage(t *testing.T) {
+	t.Parallel()
+	cfg := vmtest.Config(t)
+	var err error
+	if cfg.Modules, err = cfg.Kernel.Modules(t.Context(), []string{"hci_vhci"}, nil); err != nil {
+		t.Fatal(err)
+	}
+	m := start(t, cfg)
+	// The two events differ only in what the kernel's thread does: one ends a connection, and one names none.
+	for range 2 {
+		r := m.expect(t, job.Clean, `r0 = syz_init_net_socket(0x1f, 0x3, 0x1)
+			ioctl$interface(r0, 0x800448d4, &AUTO="00000200"/40) # x00000200
+			syz_emit_vhci(&AUTO="04050400070013", AUTO) # =7
+			syz_emit_vhci(&AUTO="04050400070013", AUTO)
+			syz_emit_vhci(&AUTO="04050400c80013", AUTO)
+			ioctl$interface(r0, 0x800448d4, &AUTO="00000200"/40) # x00000100c900`, fresh)
+		if none, ended := cover.Blocks(r.Calls[3].Trace), cover.Blocks(r.Calls[4].Trace); len(ended) < len(none)+100 {
+			t.Errorf("the events reached %d and %d blocks", len(none), len(ended))
+		}
 	}
 }

@@ -70,7 +70,7 @@ func (e *Encoded) Encode(j *job.Job, limits Limits) error {
 		if err := e.call(i, callsAt+i*callSize); err != nil {
 			return fmt.Errorf("call %d (%s): %w", i+1, c.Desc.Name, err)
 		}
-		extra = max(extra, c.Desc.Attrs.ProgTimeout, c.Desc.Attrs.Timeout)
+		extra = max(extra, c.Desc.Attrs.ProgTimeout, c.Desc.Attrs.Timeout, setupTime(c.Desc))
 	}
 	if len(e.vars) > maxVars {
 		return fmt.Errorf("the program has more than %d variables", maxVars)

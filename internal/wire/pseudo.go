@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/quern-fuzz/quern/guest"
 	"github.com/quern-fuzz/quern/prog"
@@ -50,6 +51,14 @@ func numberOf(c *syzlang.Call) uint32 {
 
 // defers reports whether a kernel thread does the call's work.
 func defers(c *syzlang.Call) bool { return c.Attrs.RemoteCover || c.Base == "syz_emit_vhci" }
+
+// setupTime is what a job gets on top for the Bluetooth controller, which its worker may have to make.
+func setupTime(c *syzlang.Call) time.Duration {
+	if c.Base == "syz_emit_vhci" || c.Base == "syz_init_net_socket" {
+		return 3 * time.Second
+	}
+	return 0
+}
 
 // DeviceOf returns the place in guest.Devices of the network device that a value names, or -1.
 func DeviceOf(d *prog.Data) int {
