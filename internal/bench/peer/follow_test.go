@@ -75,8 +75,8 @@ func TestTailWaitsForTheRestOfAnObject(t *testing.T) {
 func TestSetupIsNotCountedWithASampleAMinute(t *testing.T) {
 	launched := time.Now()
 	w := &watch{began: launched}
-	at := func(seconds time.Duration, log string, samples ...map[string]uint64) {
-		w.observe(launched.Add(seconds*time.Second), []byte(log), samples)
+	at := func(seconds float64, log string, samples ...map[string]uint64) {
+		w.observe(launched.Add(clock(seconds)), []byte(log), samples)
 	}
 	at(60, "", map[string]uint64{"exec total": 30})
 	at(85, "12:00:00 machine check:\nsyscalls: 5/9\n")

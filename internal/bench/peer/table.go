@@ -94,7 +94,9 @@ func (s *Spread) text(digits int) string {
 }
 
 func (r *Result) writeOverlaps(w io.Writer) {
-	line := func(name string, o Overlap) { fmt.Fprintf(w, "%s\t%d\t%d\t%d\n", name, o.OnlyQuern, o.Both, o.OnlyPeer) }
+	line := func(name string, o Overlap) {
+		fmt.Fprintf(w, "%s\t%d\t%d\t%d\n", name, o.OnlyQuern, o.Both, o.OnlyPeer)
+	}
 	fmt.Fprintln(w, "\nOVERLAP\tONLY QUERN\tBOTH\tONLY PEER")
 	line("Bugs at the end", r.BugOverlap)
 	if r.PeerSeconds > r.Seconds {
