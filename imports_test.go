@@ -18,6 +18,7 @@ var layers = [][]string{
 	{"internal/campaign", "internal/repro"},
 	{"internal/fuzz"},
 	{"internal/bench"},
+	{"internal/bench/peer"},
 	{"cmd/quern"},
 }
 

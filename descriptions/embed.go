@@ -1,4 +1,4 @@
-// Package descriptions holds Quern's own system call descriptions, and their constants.
+// Package descriptions holds Quern's own system call descriptions, their constants, and seed programs.
 package descriptions
 
 import (
@@ -10,7 +10,7 @@ import (
 // Name is what users call this set, and what its files are under in errors.
 const Name = "builtin"
 
-//go:embed *.txt *.const
+//go:embed *.txt *.const seeds
 var files embed.FS
 
 // Source returns the descriptions, for syzlang.Load.
