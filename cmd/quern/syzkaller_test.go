@@ -94,14 +94,23 @@ func TestBenchFileHasAnObjectForEachTickAndTheEnd(t *testing.T) {
 
 func TestCampaignFromAManagersFile(t *testing.T) {
 	t.Parallel()
-	kernel, work := vmtest.Config(t).Kernel.Dir, t.TempDir()
+	kernel, work := vmtest.Config(t).Kernel, t.TempDir()
 	db, bench := filepath.Join(work, syzcompat.CorpusFile), filepath.Join(t.TempDir(), "bench")
 	before := writeCorpusDB(t, db, 3)
 	manager := writeFile(t, "manager.cfg", fmt.Sprintf(`{"target": "linux/amd64", "type": "qemu", "workdir": %q, "kernel_obj": %q,
-		"enable_syscalls": ["eventfd*", "close"], "vm": {"count": 1, "cmdline": "root=/dev/sda console=tty0"}}`, work, kernel))
-	result, stderr := quern[fuzzResult](t, exitDone, "fuzz", "--config", manager, "--programs", "600", "--bench-file", bench)
-	if result.Origins[store.Imported].Kept != 3 || result.Workdir != filepath.Join(work, "quern") {
-		t.Errorf("got %+v\n%s", result, stderr)
+		"enable_syscalls": ["eventfd*", "close"], "vm": {"count": 1, "cmdline": "root=/dev/sda console=tty0"}}`, work, kernel.Dir))
+	result, stderr := quern[fuzzResult](t, exitDone, "fuzz", "--config", manager, "--programs", "300", "--bench-file", bench)
+	ours, err := store.Open(filepath.Join(work, "quern"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer ours.Close()
+	corpus, err := ours.Corpus(store.Fuzz, kernel.BuildID)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if triaged := slices.DeleteFunc(corpus.Inputs, func(in store.Input) bool { return in.Origin != store.Imported || !in.Claimed }); len(triaged) != 3 {
+		t.Errorf("%d imported programs have a claim:\n%s", len(triaged), stderr)
 	}
 	if entries, err := os.ReadDir(work); err != nil || len(entries) != 2 || !bytes.Equal(contentOf(t, db), before) {
 		t.Errorf("the manager's directory has changed: %v, %v", entries, err)

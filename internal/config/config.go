@@ -86,15 +86,6 @@ func (*Duration) Type() string { return "duration" }
 // Read returns the text of a configuration file of any kind.
 func Read(path string) ([]byte, error) { return userinput.ReadText(path, maxSize) }
 
-// Load reads and decodes a file.
-func Load(path string) (Config, error) {
-	text, err := Read(path)
-	if err != nil {
-		return Config{}, err
-	}
-	return Decode(path, text)
-}
-
 // Decode takes the text of the file at path. Paths in it count from that file's directory.
 func Decode(path string, text []byte) (Config, error) {
 	cfg, err := parse(path, text)

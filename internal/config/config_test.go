@@ -19,7 +19,11 @@ func load(t *testing.T, dir, text string) (Config, error) {
 	if err := os.WriteFile(path, []byte(text), 0o644); err != nil {
 		t.Fatal(err)
 	}
-	return Load(path)
+	read, err := Read(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return Decode(path, read)
 }
 
 func TestLoad(t *testing.T) {
@@ -77,7 +81,7 @@ func TestLoadNamesTheFault(t *testing.T) {
 		}
 	}
 	for _, path := range []string{dir, filepath.Join(dir, "missing")} {
-		if _, err := Load(path); !userinput.IsBad(err) || !strings.Contains(err.Error(), path) {
+		if _, err := Read(path); !userinput.IsBad(err) || !strings.Contains(err.Error(), path) {
 			t.Errorf("%s: got %v", path, err)
 		}
 	}

@@ -247,7 +247,7 @@ func WriteCorpus(path string, programs [][]byte) error {
 	if err != nil {
 		return err
 	}
-	defer os.Remove(f.Name())
+	defer func() { _ = os.Remove(f.Name()) }() // it is gone once it has been renamed
 	if err := errors.Join(encodeCorpus(f, programs), f.Chmod(0o644), f.Sync(), f.Close()); err != nil {
 		return err
 	}

@@ -75,3 +75,20 @@ func TestImportOfAWorkDirectory(t *testing.T) {
 		t.Errorf("a missing source gives %v", err)
 	}
 }
+
+// BenchmarkReadSources reads a corpus.db of 10,000 short programs.
+func BenchmarkReadSources(b *testing.B) {
+	programs := make([][]byte, 10000)
+	for i := range programs {
+		programs[i] = fmt.Appendf(nil, "%ssocket(%#x)\n", opener, i)
+	}
+	path := filepath.Join(b.TempDir(), CorpusFile)
+	if err := WriteCorpus(path, programs); err != nil {
+		b.Fatal(err)
+	}
+	for b.Loop() {
+		if im, err := ReadSources(target(b), []string{path}); err != nil || len(im.Programs) != len(programs) {
+			b.Fatal(err)
+		}
+	}
+}

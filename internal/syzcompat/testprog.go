@@ -22,7 +22,7 @@ type Setting struct {
 	Manual bool
 }
 
-var requiresLine = regexp.MustCompile(`(?m)^[ \t>]*#[ \t]*requires:(.*)`)
+var requiresLine = regexp.MustCompile(`(?m)^[ \t>]*#[ \t]*requires:([^\r\n]*)`)
 
 // Excludes returns why a test is not for this setting, or "". It does not parse the program, since
 // one for another architecture need not fit the descriptions.
