@@ -109,8 +109,8 @@ static noinline int notepad_write(struct notepad *pad, const struct notepad_note
 	if (!pad->pen.sheet)
 		return -ENOENT;
 	length = min3(arg->length, (u32)sizeof(arg->text), pad->pen.sheet->size - pad->pen.offset);
-	memcpy(pad->pen.text + pad->pen.offset, arg->text, length);
-	pad->pen.offset += length;
+	for (u32 i = 0; i < length; i++)
+		pad->pen.text[pad->pen.offset++] = arg->text[i] ?: ' ';
 	return length;
 }
 

@@ -1,15 +1,17 @@
 package repro
 
 import (
-	"reflect"
 	"context"
 	"errors"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/internal/kernel"
 	"github.com/quern-fuzz/quern/internal/store"
 )
 
@@ -219,9 +221,11 @@ func TestFunctionOfATitle(t *testing.T) {
 
 func TestHeadingsCarryTheMachine(t *testing.T) {
 	k := newSimulated(t)
-	k.Machine = store.Machine{CPUs: 2, Cmdline: `a=1 b="*/"`}
+	k.Machine = store.Machine{CPUs: 2, Cmdline: `a=1 b="*/"`, Sandbox: job.Setuid, Devices: []string{"edu", "nvme,serial=1"}, Disk: "/disk.img"}
+	k.Machine.Modules = []kernel.Module{{Name: "needed"}, {Name: "a", Parameters: "n=1", Request: "/src n=1"}, {Name: "b", Parameters: "s=*/", Request: "b"}}
 	r := k.reproduce(k.sight(noisy))
 	want := Heading{"WARNING in box_deep", k.Machine}
+	want.Machine.Disk, want.Machine.Modules = "", []kernel.Module{{Name: "a", Parameters: "n=1", Request: "kernel:a n=1"}, {Name: "b", Request: "kernel:b"}}
 	if script := must(ParseScript(k.Target, "r", r.Program)); !reflect.DeepEqual(script.Heading, want) || !reflect.DeepEqual(OfC(r.C).Heading, want) {
 		t.Errorf("got %+v and %+v", script.Heading, OfC(r.C).Heading)
 	}
