@@ -83,10 +83,11 @@ func (s *settings) campaignConfig() (campaign.Config, error) {
 	if cfg.Suppressions, err = finding.NewSuppressions(s.Suppress); err != nil {
 		return cfg, err
 	}
-	if cfg.Target, err = loadTarget(s.Descriptions); err != nil {
+	var withBuiltin bool
+	if cfg.Target, withBuiltin, err = loadDescriptions(s.Descriptions); err != nil {
 		return cfg, err
 	}
-	if cfg.Seeds, err = loadSeeds(cfg.Target, s.Descriptions); err != nil {
+	if cfg.Seeds, err = loadSeeds(cfg.Target, s.Descriptions, withBuiltin); err != nil {
 		return cfg, err
 	}
 	cfg.Calls, err = calls.Choose(cfg.Target, s.Calls, s.SkipCalls)

@@ -14,9 +14,9 @@ import (
 
 // loadSeeds reads the programs that come with descriptions, in their folder seeds or test. Those are
 // also for other architectures and kernels, so what does not fit is left out.
-func loadSeeds(target *syzlang.Target, dirs []string) (seeds []*prog.Prog, err error) {
-	if len(dirs) == 0 {
-		dirs = []string{descriptions.Name}
+func loadSeeds(target *syzlang.Target, dirs []string, withBuiltin bool) (seeds []*prog.Prog, err error) {
+	if len(dirs) == 0 || withBuiltin {
+		dirs = append(slices.Clone(dirs), descriptions.Name)
 	}
 	for _, dir := range slices.Compact(slices.Sorted(slices.Values(dirs))) {
 		files := os.DirFS(dir)

@@ -4,8 +4,8 @@
 #include <arpa/inet.h> // htonl htons ntohl
 #include <errno.h> // errno ENODEV
 #include <linux/if_tun.h> // TUNSETIFF
-#include <linux/rtnetlink.h> // nlmsghdr rtattr ifinfomsg
-#include <string.h> // memcpy memset strcmp strlen
+#include <linux/rtnetlink.h> // nlmsghdr rtattr ifinfomsg NETLINK_ROUTE
+#include <string.h> // memcpy memmove memset strcmp strlen
 
 #include "setup.h"
 

@@ -1,9 +1,7 @@
 // The pseudo-calls of the network. The form is that of setup.h.
 #pragma once
 
-#include <linux/genetlink.h> // genlmsghdr
-#include <sched.h> // setns
-#include <unistd.h> // read write
+#include <linux/genetlink.h> // genlmsghdr NETLINK_GENERIC
 
 #include "devices.h"
 

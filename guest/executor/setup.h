@@ -5,21 +5,21 @@
 #pragma once
 
 #include <errno.h> // errno
-#include <fcntl.h> // open openat fcntl
+#include <fcntl.h> // open openat fcntl AT_FDCWD
 #include <linux/capability.h> // __user_cap_header_struct CAP_SYS_BOOT
 #include <linux/random.h> // RNDADDTOENTCNT
 #include <net/if.h> // ifreq
-#include <sched.h> // unshare
+#include <sched.h> // unshare setns CLONE_VM
 #include <signal.h> // signal sigprocmask SIGUSR1
 #include <stdbool.h> // bool
-#include <stdint.h> // uint64_t
+#include <stdint.h> // uint8_t uint16_t uint32_t uint64_t
 #include <sys/ioctl.h> // ioctl
 #include <sys/mount.h> // mount
 #include <sys/prctl.h> // prctl
 #include <sys/resource.h> // setrlimit
-#include <sys/socket.h> // socket
-#include <sys/syscall.h> // SYS_capget SYS_setresuid
-#include <unistd.h> // close dup2 syscall
+#include <sys/socket.h> // socket send
+#include <sys/syscall.h> // SYS_capget SYS_setresuid SYS_clone SYS_exit
+#include <unistd.h> // close dup2 read write syscall
 
 // Whoever includes this supplies these.
 long must(long rc, const char *what);
@@ -67,14 +67,18 @@ static inline void mount_workdir(const char *path)
 	must(mount("tmpfs", path, "tmpfs", 0, "size=4m,nr_inodes=1024,mode=0777"), "mount a tmpfs");
 }
 
+/* Keeps a way back to the network that is about to be left. */
+static inline void keep_first_network(void)
+{
+	move_fd(open("/proc/self/ns/net", O_RDONLY), FIRST_NETWORK_FD);
+}
+
 /* A network with nothing but the loopback device. */
 static inline void new_network(void)
 {
 	struct ifreq loopback = { .ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK };
 	int sock;
 
-	if (fcntl(FIRST_NETWORK_FD, F_GETFD) < 0)
-		move_fd(open("/proc/self/ns/net", O_RDONLY), FIRST_NETWORK_FD);
 	/* Without namespaces, the one network that there is has to do. */
 	unshare(CLONE_NEWNET);
 	sock = socket(AF_INET, SOCK_DGRAM, 0);
@@ -82,7 +86,7 @@ static inline void new_network(void)
 		return;
 	must(ioctl(sock, SIOCSIFFLAGS, &loopback), "bring lo up");
 	close(sock);
-	/* A user namespace takes only the first, which names no group that it lacks. */
+	/* A user namespace has no group but root's. */
 	set_sysctl("net/ipv4/ping_group_range", "0 0");
 	set_sysctl("net/ipv4/ping_group_range", "0 2147483647");
 	/* A closed connection must not keep its port from the next run. */

@@ -108,6 +108,7 @@ void enter_world(void)
 	// Message queues are optional.
 	mount("mqueue", MQUEUES, "mqueue", 0, NULL);
 	renew_workdir();
+	keep_first_network();
 	renew_network();
 }
 

@@ -22,7 +22,7 @@ type candidate struct {
 	signal  cover.Set[cover.Signal]
 	// leadsTo has the new block behind each signal, or is nil if they lead to none.
 	leadsTo map[cover.Signal]cover.Block
-	// stored is set instead for a stored input that has not run on this kernel.
+	// stored is set instead for a recheck. It is only text, since an import may bring tens of thousands.
 	stored []byte
 	// seen is set for a candidate in bulk: what each call with new blocks did, of which call is the last.
 	seen []sight

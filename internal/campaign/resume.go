@@ -33,7 +33,7 @@ func (c *Campaign) resume(choice *calls.Choice) int {
 		text := p.Text()
 		if hash := prog.Hash(text); !c.corpus.has(hash) && !tried[hash] {
 			tried[hash] = true
-			c.rechecks.push(&candidate{prog: p, origin: origin, stored: text})
+			c.rechecks.push(&candidate{origin: origin, stored: text})
 			return 1
 		}
 		return 0
@@ -46,7 +46,7 @@ func (c *Campaign) resume(choice *calls.Choice) int {
 	}
 	var resumed, unchecked, unfit, disabled int
 	for _, in := range c.corpus.unread {
-		p, mends, err := prog.Repair(c.Target, in.Hash, in.Text)
+		p, mends, err := prog.Salvage(c.Target, in.Hash, in.Text)
 		switch {
 		case err != nil || len(p.Calls) == 0:
 			unfit++
@@ -59,6 +59,8 @@ func (c *Campaign) resume(choice *calls.Choice) int {
 			}
 		case len(mends) > 0:
 			unchecked += add(p, in.Origin)
+		case in.Claimed && len(in.Signal) == 0:
+			resumed++ // others have all that it has
 		case in.Claimed:
 			resumed++
 			c.signals.claim(in.Signal)
@@ -67,7 +69,7 @@ func (c *Campaign) resume(choice *calls.Choice) int {
 			c.followUps.add(p, len(p.Calls)-1, false, &c.Config)
 		default:
 			unchecked++
-			c.rechecks.push(&candidate{prog: p, origin: in.Origin, stored: in.Text})
+			c.rechecks.push(&candidate{origin: in.Origin, stored: in.Text})
 		}
 	}
 	c.corpus.unread = nil

@@ -84,21 +84,29 @@ func (c *Campaign) triage(ctx context.Context, exec job.Executor, next *candidat
 
 // recheck learns what a stored input does on this kernel. It stays in the store whatever that is.
 func (c *Campaign) recheck(ctx context.Context, next *candidate) error {
+	p, _, err := prog.Salvage(c.Target, "an input", next.stored)
+	if err != nil {
+		return errFlaky
+	}
 	var results [2]*job.Result
 	for i, isolation := range []job.Isolation{job.AnyWorker, job.FreshWorker} {
-		var err error
-		if results[i], err = c.rechecks.jobs.Execute(ctx, &job.Job{Prog: next.prog, Isolation: isolation, Origin: "recheck"}); err != nil {
+		if results[i], err = c.rechecks.jobs.Execute(ctx, &job.Job{Prog: p, Isolation: isolation, Origin: "recheck"}); err != nil {
 			return err
 		}
 		if !ranWell(results[i]) {
 			return errFlaky
 		}
-		if !c.corpus.has(prog.Hash(next.stored)) && !c.adds(results[i]) {
-			return nil
+		if c.adds(results[i]) {
+			continue
 		}
+		// An empty claim spares the next campaign this run.
+		if c.corpus.has(prog.Hash(next.stored)) {
+			_, err = c.Store.AddClaim(store.Claim{Text: next.stored, Origin: next.origin, Cost: costOf(results[0])}, c.Now())
+		}
+		return err
 	}
-	_, err := c.keep(next.stored, next.origin, results[0], results[1], -1)
-	c.followUps.add(next.prog, len(next.prog.Calls)-1, false, &c.Config)
+	_, err = c.keep(next.stored, next.origin, results[0], results[1], -1)
+	c.followUps.add(p, len(p.Calls)-1, false, &c.Config)
 	return err
 }
 

@@ -84,7 +84,7 @@ func TestEveryHelperCompilesAlone(t *testing.T) {
 	t.Parallel()
 	var sources [][]byte
 	for _, name := range slices.AppendSeq(strings.Fields(`try_load load as_text exit_in_child fail_nth start_thread start_racing wait_for_threads
-		run set_ids add_tap add_device add_bluetooth become_nobody enter_user_namespace`), maps.Keys(guest.PseudoCalls())) {
+		run set_ids add_tap add_device add_bluetooth keep_first_network become_nobody enter_user_namespace`), maps.Keys(guest.PseudoCalls())) {
 		w := &writer{used: map[string]bool{name: true}, functions: []string{"void *used = " + name + ";\n"}}
 		sources = append(sources, []byte(w.file("")))
 	}

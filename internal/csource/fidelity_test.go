@@ -3,6 +3,7 @@ package csource
 import (
 	"context"
 	"fmt"
+	"io/fs"
 	"math/rand/v2"
 	"os"
 	"regexp"
@@ -12,6 +13,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/quern-fuzz/quern/descriptions"
+	"github.com/quern-fuzz/quern/guest"
 	"github.com/quern-fuzz/quern/internal/job"
 	"github.com/quern-fuzz/quern/internal/vm"
 	"github.com/quern-fuzz/quern/internal/vm/vmtest"
@@ -118,7 +121,7 @@ func observe(ctx context.Context, pool *vm.Pool, programs []job.Job) ([]*job.Res
 	}
 	unusual := func(c job.Call) bool { return c.Status.Has(job.Refused) || !c.Status.Has(job.Started) }
 	for i, again := range results[len(programs):] {
-		if r := results[i]; r.Ending != job.Clean || slices.ContainsFunc(r.Calls, unusual) || !slices.Equal(trace(r), trace(again)) {
+		if r := results[i]; r.Ending > job.Retired || slices.ContainsFunc(r.Calls, unusual) || !slices.Equal(trace(r), trace(again)) {
 			results[i] = nil
 		}
 	}
@@ -149,6 +152,18 @@ var withProperties = []string{
 	close(r1)`,
 }
 
+// seeds returns built-in ones, for their pseudo-calls.
+func seeds(t *testing.T, names ...string) (texts []string) {
+	for _, name := range names {
+		text, err := fs.ReadFile(descriptions.Source().FS, "seeds/"+name+".syz")
+		if err != nil {
+			t.Fatal(err)
+		}
+		texts = append(texts, string(text))
+	}
+	return texts
+}
+
 func TestCDoesWhatTheExecutorDoes(t *testing.T) {
 	pool, err := vm.NewPool(t.Context(), vmtest.Config(t))
 	if err != nil {
@@ -175,7 +190,7 @@ func TestCDoesWhatTheExecutorDoes(t *testing.T) {
 			jobs[i].Credentials = &job.Credentials{UID: 1000, GID: 1001}
 		}
 	}
-	for _, text := range withProperties {
+	for _, text := range append(seeds(t, "ext4_plain_names", "inbound_udp", "io_uring_poll", "loop_dos"), withProperties...) {
 		jobs, setups = append(jobs, job.Job{Prog: parse(t, text)}), append(setups, FullSetup&^FixedAddresses)
 	}
 	results, err := observe(t.Context(), pool, jobs)
@@ -200,6 +215,9 @@ func TestCDoesWhatTheExecutorDoes(t *testing.T) {
 		if first := slices.Index(step.Blocked, true); first >= 0 && i < len(programs) {
 			result.Calls = result.Calls[:first]
 		}
+		// In the executor, too, no program sees what another has done to the network.
+		w.world = networkOf([]Step{step})
+		w.world.changes = true
 		names = append(names, "program"+strconv.Itoa(i))
 		if err := w.writeStep(names[len(names)-1], step, setups[i]); err != nil {
 			t.Fatal(err)
@@ -214,6 +232,11 @@ func TestCDoesWhatTheExecutorDoes(t *testing.T) {
 		t.Fatal(err)
 	}
 	source := strings.Replace(w.file(string(tracer)), "(syscall)(nr,", "traced(nr,", 1)
+	var wrappers string
+	for name := range guest.PseudoCalls() {
+		wrappers += fmt.Sprintf("#define %s(...) TRACED_PSEUDO(%[1]s(__VA_ARGS__))\n", name)
+	}
+	source = strings.Replace(source, "#define syscall(...)", wrappers+"#define syscall(...)", 1)
 	ran, err := pool.RunStandalone(t.Context(), vm.Standalone{Source: []byte(source), Timeout: 2 * time.Minute, Linger: time.Millisecond})
 	if err != nil {
 		t.Fatal(err)

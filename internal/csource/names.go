@@ -20,7 +20,7 @@ var ownNames = strings.Fields("i main shared reproduce setsid usleep NULL")
 
 // likeMacro matches the lower-case names that a compiler or a C library may define as macros.
 var likeMacro = regexp.MustCompile(
-	`^(linux|unix|errno|std(in|out|err)|sched_priority|sigcontext_struct|(sa|si|sigev|ifa|ifc|ifr|s6|h)_.*|st_[acm]time)$`)
+	`^(linux|unix|errno|std(in|out|err)|sched_priority|sigcontext_struct|(tcm|sa|si|sigev|ifa|ifc|ifr|s6|h)_.*|st_[acm]time)$`)
 
 var notInName = regexp.MustCompile(`[^A-Za-z0-9_]+`)
 

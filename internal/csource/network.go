@@ -1,7 +1,6 @@
 package csource
 
 import (
-	"slices"
 	"strconv"
 
 	"github.com/quern-fuzz/quern/guest"
@@ -17,9 +16,11 @@ const (
 
 // network is what the executor makes because of a program's calls.
 type network struct {
-	// devices are places in guest.Devices.
-	devices   []int
+	// devices has a bit for each of guest.Devices.
+	devices   uint64
 	bluetooth bool
+	// first is set if a call goes back to the first namespace.
+	first bool
 	// changes is set if a run may leave it changed, so that each needs its own.
 	changes bool
 }
@@ -28,18 +29,15 @@ func networkOf(steps []Step) (n network) {
 	for _, step := range steps {
 		for _, c := range step.Prog.Calls {
 			n.bluetooth = n.bluetooth || c.Desc.Base == "syz_emit_vhci" || opens(c, "syz_init_net_socket", bluetoothFamily)
+			n.first = n.first || n.bluetooth || c.Desc.Base == "syz_init_net_socket"
 			n.changes = n.changes || opens(c, "socket", netlinkFamily)
-			c.Walk(func(a prog.Arg, _ prog.Place) bool {
-				if d, ok := a.(*prog.Data); ok && wire.DeviceOf(d) >= 0 {
-					n.devices = append(n.devices, wire.DeviceOf(d))
-				}
+			c.Walk(func(a prog.Arg, at prog.Place) bool {
+				n.devices |= wire.DevicesIn(a, at)
 				return true
 			})
 		}
 	}
-	slices.Sort(n.devices)
-	n.devices = slices.Compact(n.devices)
-	n.changes = n.changes || n.bluetooth || len(n.devices) > 0
+	n.changes = n.changes || n.bluetooth || n.devices != 0
 	return n
 }
 
@@ -52,14 +50,19 @@ func opens(c *prog.Call, base string, family uint64) bool {
 }
 
 func (w *writer) networkSetup(setup Setup) (lines []string) {
+	if setup&Network != 0 && w.world.first {
+		lines = append(lines, w.statement("keep_first_network();"))
+	}
 	if setup&Network != 0 {
 		lines = append(lines, w.statement("new_network();"))
 	}
 	if setup&Tap != 0 {
 		lines = append(lines, w.statement("add_tap();"))
 	}
-	for _, i := range w.world.devices {
-		lines = append(lines, w.statement("add_device("+strconv.Quote(guest.Devices()[i])+");"))
+	for i, name := range guest.Devices() {
+		if w.world.devices>>i&1 != 0 {
+			lines = append(lines, w.statement("add_device("+strconv.Quote(name)+");"))
+		}
 	}
 	if w.world.bluetooth {
 		lines = append(lines, w.statement("add_bluetooth();"))

@@ -205,11 +205,7 @@ func (e *Encoded) opsBefore(c *prog.Call) (int, error) {
 			count++
 			return false
 		}
-		if d, ok := a.(*prog.Data); ok {
-			if device := DeviceOf(d); device >= 0 {
-				e.devices |= 1 << device
-			}
-		}
+		e.devices |= DevicesIn(a, at)
 		if at.Base != nil {
 			sums = e.store(a, at) || sums
 		}

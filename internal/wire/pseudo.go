@@ -60,14 +60,22 @@ func setupTime(c *syzlang.Call) time.Duration {
 	return 0
 }
 
-// DeviceOf returns the place in guest.Devices of the network device that a value names, or -1.
-func DeviceOf(d *prog.Data) int {
+// DevicesIn returns a bit for each of guest.Devices that a value names.
+func DevicesIn(a prog.Arg, at prog.Place) (devices uint64) {
 	const ifNameSize = 16
-	if len(d.Bytes) > ifNameSize || len(d.Bytes) < len("wg0") || d.Of.Kind == syzlang.Blob {
-		return -1
+	d, ok := a.(*prog.Data)
+	// Squashing has made one blob of a struct and the names in it.
+	squashed := ok && at.Base != nil && at.Base.Squashed()
+	if !ok || !squashed && (len(d.Bytes) > ifNameSize || d.Of.Kind == syzlang.Blob) {
+		return 0
 	}
-	name, _, _ := bytes.Cut(d.Bytes, []byte{0})
-	return slices.Index(guest.Devices(), string(name))
+	whole, _, _ := bytes.Cut(d.Bytes, []byte{0})
+	for i, name := range guest.Devices() {
+		if string(whole) == name || squashed && bytes.Contains(d.Bytes, []byte(name+"\x00")) {
+			devices |= 1 << i
+		}
+	}
+	return devices
 }
 
 // ImageOf returns the compressed image that an argument of a pseudo-call points to, or nil.

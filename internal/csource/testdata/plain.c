@@ -25,9 +25,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* Descriptors from here on are not for the calls. */
-#define HELPER_FDS 224
-
 static long must(long rc, const char *what)
 {
 	if (rc < 0) {
@@ -56,6 +53,9 @@ static void set_sysctl(const char *name, const char *value)
 
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
 
+/* Descriptors from here on are not for the calls. */
+#define HELPER_FDS 216
+
 /* Small, because filling it is the slowest thing that a program can do with files. */
 static void mount_workdir(const char *path)
 {
@@ -75,6 +75,8 @@ static void new_network(void)
 		return;
 	must(ioctl(sock, SIOCSIFFLAGS, &loopback), "bring lo up");
 	close(sock);
+	/* A user namespace has no group but root's. */
+	set_sysctl("net/ipv4/ping_group_range", "0 0");
 	set_sysctl("net/ipv4/ping_group_range", "0 2147483647");
 	/* A closed connection must not keep its port from the next run. */
 	set_sysctl("net/ipv4/tcp_max_tw_buckets", "0");
@@ -210,8 +212,8 @@ static void reproduce(void)
 
 int main(void)
 {
-	new_network();
 	enable_faults();
+	new_network();
 	if (fork() == 0) {
 		reproduce();
 		_exit(0);

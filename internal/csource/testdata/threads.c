@@ -28,9 +28,6 @@
 #include <time.h>
 #include <unistd.h>
 
-/* Descriptors from here on are not for the calls. */
-#define HELPER_FDS 224
-
 static long must(long rc, const char *what)
 {
 	if (rc < 0) {
@@ -39,6 +36,9 @@ static long must(long rc, const char *what)
 	}
 	return rc;
 }
+
+/* Descriptors from here on are not for the calls. */
+#define HELPER_FDS 216
 
 static void set_limit(int resource, rlim_t limit)
 {

@@ -42,6 +42,15 @@ static long traced(long nr, long a, long b, long c, long d, long e, long f)
 	return value;
 }
 
+// The same for a pseudo-call.
+#define TRACED_PSEUDO(made) ({ \
+	__auto_type call = &traces[traced_step].call[traces[traced_step].calls++]; \
+	long value = made; \
+	call->error = value == -1 ? *__errno_location() : 0; \
+	call->returned = 1; \
+	value; \
+})
+
 // Only the first process returns from main.
 __attribute__((destructor)) static void print_traces(void)
 {
