@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/quern-fuzz/quern/internal/symbols"
 	"github.com/quern-fuzz/quern/internal/vm/vmtest"
 )
 
@@ -85,5 +86,22 @@ func TestTheGuideToDrivers(t *testing.T) {
 		if differs := args == nil || strings.Contains(x.Report, "notepad_resize"); differs && (x.File != "" || !strings.Contains(strings.Join(x.Notes, "\n"), want)) {
 			t.Errorf("with %q, got %+v", args, x)
 		}
+	}
+}
+
+func TestTheKernelsOwnModulesAreSymbolized(t *testing.T) {
+	k := vmtest.Config(t).Kernel
+	m, _ := k.OwnModule("hci_vhci")
+	table, err := symbols.OpenModule(m.File, m.Base)
+	if err != nil {
+		t.Fatal(err)
+	}
+	frame := fmt.Sprintf("vhci_open+0x0/%#x [hci_vhci]", table.Lookup("vhci_open")[0].Size)
+	log := writeFile(t, "console.log", "divide error: 0000 [#1] PREEMPT SMP KASAN\nRIP: 0010:"+frame+"\n")
+	list, _ := quern[reportList](t, exitDone, "report", log, "--kernel", k.Dir)
+	r := list.Reports[0]
+	if x := r.Explanation; r.Title != "divide error in vhci_open" || x.File != "drivers/bluetooth/hci_vhci.c" ||
+		!strings.Contains(x.Source, "static int vhci_open(") || !strings.Contains(x.Subsystem, "BLUETOOTH") {
+		t.Errorf("got %q and %+v", r.Title, x)
 	}
 }

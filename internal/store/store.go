@@ -118,6 +118,11 @@ func (s *Store) migrate(readOnly bool) error {
 	if have > known {
 		return userinput.Errorf("it has format version %d, and this Quern knows only up to %d; use a newer one", have, known)
 	}
+	// Another user's directory cannot be brought up to date, and to a reader format 1 only lacks this.
+	if readOnly && have == 1 {
+		_, err = s.db.Exec(`CREATE TEMP TABLE modules (kernel, name, base, size)`)
+		return err
+	}
 	_, err = provider.Up(context.Background())
 	return err
 }

@@ -78,7 +78,7 @@ func relocated(f *elf.File, s *elf.Section, all []elf.Symbol) ([]byte, error) {
 	}
 	le := binary.LittleEndian
 	for _, r := range f.Sections {
-		if r.Type != elf.SHT_RELA || int(r.Info) >= len(f.Sections) || f.Sections[r.Info] != s {
+		if r.Type != elf.SHT_RELA || int(r.Info) >= len(f.Sections) || f.Sections[r.Info] != s { //nolint:misspell // ELF spells it so
 			continue
 		}
 		entries, err := r.Data()

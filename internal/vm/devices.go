@@ -91,7 +91,7 @@ func (c *Config) checkHardware() error {
 			devices = append([]string{"-device", "virtio-blk-pci,drive=" + diskDrive}, devices...)
 		}
 	}
-	c.hardware, c.virtioDisk = append(drives, devices...), c.Disk != "" && !taken
+	c.hardware, c.virtioDisk = slices.Concat(drives, devices), c.Disk != "" && !taken
 	return nil
 }
 
