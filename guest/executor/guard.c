@@ -232,7 +232,7 @@ bool is_refused(uint32_t number, const uint64_t args[MAX_ARGS])
 	case SYS_bpf:
 		return makes_huge_map(args[0], (const void *)args[1]) || is_huge_batch(args[0], (const void *)args[1]);
 	case SYS_close_range:
-		// Nothing is ever executed, so marking descriptors does no harm.
+		// An exec ends the worker anyway, so marking descriptors does no harm.
 		return !(args[2] & CLOSE_RANGE_CLOEXEC) && (uint32_t)args[0] < FD_LIMIT && (uint32_t)args[1] >= FD_RESERVED;
 	case SYS_io_uring_setup:
 		return polls_long((const void *)args[1]);
@@ -419,6 +419,15 @@ static uint32_t dirt_of_socket(int family, int protocol)
 	return DIRT_NETWORK;
 }
 
+// A program that is attached to a device, or to the namespace, outlives its descriptor.
+static uint32_t dirt_of_attach(const void *attributes)
+{
+	enum { FLOW_DISSECTOR = 17, TCX_INGRESS = 46, TCX_EGRESS };
+	uint32_t words[3] = {0};
+	copy_guarded(words, attributes, sizeof(words));
+	return words[2] == FLOW_DISSECTOR || words[2] == TCX_INGRESS || words[2] == TCX_EGRESS ? DIRT_NETWORK : 0;
+}
+
 static uint32_t dirt_by_arguments(uint32_t number, const uint64_t args[MAX_ARGS])
 {
 	switch (number) {
@@ -437,6 +446,8 @@ static uint32_t dirt_by_arguments(uint32_t number, const uint64_t args[MAX_ARGS]
 		return option_changes_network(args[1], args[2]) ? DIRT_NETWORK : 0;
 	case SYS_socket:
 		return dirt_of_socket(args[0], args[2]);
+	case SYS_bpf:
+		return (uint32_t)args[0] == BPF_PROG_ATTACH ? dirt_of_attach((const void *)args[1]) : 0;
 	case SYS_io_uring_register:
 		// A thread keeps the rings that it registers.
 		return (uint8_t)args[1] == REGISTER_RING_FDS ? DIRT_PROCESS : 0;

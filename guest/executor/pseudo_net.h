@@ -54,11 +54,33 @@ static inline long syz_genetlink_get_family_id(long name, long sock)
 	return fail_with(EINVAL);
 }
 
+/* The host's checksum leaves out the numbers of syz_extract_tcp_res, which only the guest knows. */
+static inline void mend_tcp_checksum(unsigned char *frame, uint32_t size)
+{
+	bool four = size >= 54 && frame[12] == 0x08 && !frame[13] && frame[23] == IPPROTO_TCP;
+	bool six = size >= 74 && frame[12] == 0x86 && frame[13] == 0xdd && frame[20] == IPPROTO_TCP;
+	uint32_t tcp = four ? 14 + (frame[14] & 15) * 4 : 54, sum = IPPROTO_TCP + size - tcp;
+
+	if (!(four || six) || size < tcp + 20 || size > 0xffff)
+		return;
+	frame[tcp + 16] = frame[tcp + 17] = 0;
+	for (uint32_t i = four ? 26 : 22; i < size; i++)
+		if (i >= tcp || i < (four ? 34 : 54))
+			sum += frame[i] << (i % 2 ? 0 : 8);
+	while (sum >> 16)
+		sum = (sum >> 16) + (sum & 0xffff);
+	frame[tcp + 16] = ~sum >> 8;
+	frame[tcp + 17] = ~sum;
+}
+
 /* Sends an Ethernet frame in through syz_tun, in one piece. */
 static inline long syz_emit_ethernet(long size, long frame)
 {
-	long sent = write(TAP_FD, (void *)frame, (uint32_t)size);
+	long sent;
 
+	if (frame > 0)
+		mend_tcp_checksum((unsigned char *)frame, size);
+	sent = write(TAP_FD, (void *)frame, (uint32_t)size);
 	return sent < 0 && errno == EBADF ? fail_with(ENODEV) : sent;
 }
 

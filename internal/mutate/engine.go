@@ -40,13 +40,14 @@ type Engine struct {
 func New(target *syzlang.Target, enabled []*syzlang.Call) *Engine {
 	table := func() [][]*syzlang.Call { return make([][]*syzlang.Call, len(target.Resources)) }
 	e := &Engine{target: target, costs: newCosts(len(target.Calls)), makers: table(), simplest: table(), takers: table()}
-	types := newSurvey(target, enabled)
+	seeded, types := table(), newSurvey(target, enabled)
 	e.options, e.takesPath = types.options, make([]bool, len(target.Calls))
 	for _, c := range enabled {
 		for _, f := range c.Args {
 			e.takesPath[c.ID] = types.of(f.Type).hasFilename || e.takesPath[c.ID]
 		}
 		if c.Attrs.NoGenerate {
+			list(seeded, c)
 			continue
 		}
 		if e.takesPath[c.ID] {
@@ -74,6 +75,12 @@ func New(target *syzlang.Target, enabled []*syzlang.Call) *Engine {
 				e.simplest[id], grown = makers, true
 			}
 		}
+	}
+	// What only a seed makes is used where a program has it, and nowhere else.
+	if free := slices.DeleteFunc(slices.Clone(e.calls), func(c *syzlang.Call) bool {
+		return slices.ContainsFunc(c.Needs, func(r *syzlang.Resource) bool { return seeded[r.ID] != nil && e.makers[r.ID] == nil })
+	}); len(free) > 0 {
+		e.calls = free
 	}
 	return e
 }

@@ -157,7 +157,7 @@ func TestGeneratedPrograms(t *testing.T) {
 	e, r := engineFor(t, descriptions.Source()), seeded(1)
 	seen := map[*syzlang.Call]bool{}
 	inputs, linked := 0, 0
-	for range 8000 {
+	for range 16 * len(e.calls) {
 		p := e.Generate(r)
 		if err := new(wire.Encoded).Encode(&job.Job{Prog: p}, wire.Limits{CPUs: 1}); err != nil {
 			t.Fatalf("%v\n%s", err, p.Text())
