@@ -110,11 +110,22 @@ void wake(uint32_t *word)
 	syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, INT_MAX);
 }
 
-// Zero is the idle policy. What a call starts, such as a thread of io_uring, is not real-time.
+static __thread int inheritance;
+
+void keep_priority_to_self(void)
+{
+	if (inheritance)
+		return;
+	inheritance = SCHED_RESET_ON_FORK;
+	struct sched_param param = {.sched_priority = PRIORITY_CALLER};
+	syscall(SYS_sched_setscheduler, 0, SCHED_FIFO | inheritance, &param);
+}
+
+// Zero is the idle policy.
 void set_priority(int priority)
 {
 	struct sched_param param = {.sched_priority = priority};
-	must(syscall(SYS_sched_setscheduler, 0, (priority ? SCHED_FIFO : SCHED_IDLE) | SCHED_RESET_ON_FORK, &param), "set priority");
+	must(syscall(SYS_sched_setscheduler, 0, (priority ? SCHED_FIFO : SCHED_IDLE) | inheritance, &param), "set priority");
 }
 
 void pin_to(unsigned cpu)

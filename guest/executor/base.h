@@ -70,4 +70,7 @@ void nap(uint32_t micros);
 void wait_on(uint32_t *word, uint32_t value, uint32_t micros);
 void wake(uint32_t *word);
 void set_priority(int priority);
+// Makes the threads that the kernel starts for this caller ordinary ones. That cannot be undone, and
+// makes most changes of its policy fail.
+void keep_priority_to_self(void);
 void pin_to(unsigned cpu);

@@ -177,6 +177,8 @@ static bool make_call(struct caller *self, uint32_t index)
 		return true;
 	}
 
+	if (starts_threads(call->number))
+		keep_priority_to_self();
 	if (call->fail_nth)
 		arm_fault(self, index, call->fail_nth);
 	result->caller = self->index;
@@ -299,7 +301,6 @@ static void *caller_main(void *arg)
 {
 	struct caller *self = arg;
 	STORE(self->tid, syscall(SYS_gettid));
-	set_priority(PRIORITY_CALLER);
 	// A thread inherits its ids, so it cannot assume any.
 	struct settings settings = {.collect = -1, .credentials = {.uid = getuid(), .gid = getgid()}};
 	for (;;) {

@@ -301,6 +301,12 @@ bool forks(uint32_t number)
 	return number == SYS_fork || number == SYS_clone || number == SYS_clone3;
 }
 
+bool starts_threads(uint32_t number)
+{
+	return number == SYS_io_uring_setup || number == SYS_io_uring_enter || number == SYS_syz_io_uring_setup ||
+	       number == SYS_syz_io_uring_run;
+}
+
 static uint32_t remapped(uint64_t start, uint64_t size)
 {
 	if (!size || start + size < start || start + size > 1ull << 47)

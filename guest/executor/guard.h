@@ -24,6 +24,8 @@ bool is_refused(uint32_t number, const uint64_t args[MAX_ARGS]);
 bool changes_mounts(uint32_t number);
 // Whether the call may return twice.
 bool forks(uint32_t number);
+// Whether the kernel may start threads for the call, which would spin with the caller's priority.
+bool starts_threads(uint32_t number);
 // Returns the dirt of a call that returned value, which is negative for an error.
 uint32_t dirt_of(uint32_t number, const uint64_t args[MAX_ARGS], long value);
 void destroy_aio_contexts(void);

@@ -17,17 +17,22 @@
 static inline int unpack_image(const char *image)
 {
 	uint32_t piece[2];
+	struct rlimit usual;
 	int fd = set_aside(memfd_create("image", 0));
+	bool good;
 
-	for (; fd >= 0; image += sizeof(piece) + piece[1]) {
+	getrlimit(RLIMIT_FSIZE, &usual);
+	setrlimit(RLIMIT_FSIZE, &(struct rlimit){ usual.rlim_max, usual.rlim_max });
+	do {
 		memcpy(piece, image, sizeof(piece));
-		if (piece[1] ? pwrite(fd, image + sizeof(piece), piece[1], piece[0]) < 0 : ftruncate(fd, piece[0]) < 0)
-			break;
-		if (!piece[1])
-			return fd;
-	}
-	close(fd);
-	return fail_with(EINVAL);
+		image += sizeof(piece);
+		good = (piece[1] ? pwrite(fd, image, piece[1], piece[0]) : ftruncate(fd, piece[0])) >= 0;
+		image += piece[1];
+	} while (good && piece[1]);
+	setrlimit(RLIMIT_FSIZE, &usual);
+	if (!good)
+		close(fd);
+	return good ? fd : -1;
 }
 
 /* Puts an image on a free loop device, whose path it stores. Returns that device, open. */

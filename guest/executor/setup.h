@@ -16,7 +16,7 @@
 #include <sys/ioctl.h> // ioctl
 #include <sys/mount.h> // mount
 #include <sys/prctl.h> // prctl
-#include <sys/resource.h> // setrlimit
+#include <sys/resource.h> // getrlimit setrlimit
 #include <sys/socket.h> // socket send
 #include <sys/syscall.h> // SYS_capget SYS_setresuid SYS_clone SYS_exit
 #include <unistd.h> // close dup2 read write syscall
@@ -177,7 +177,8 @@ static inline void set_limits(rlim_t address_space)
 	set_limit(RLIMIT_AS, address_space);
 	set_limit(RLIMIT_NOFILE, 256);
 	set_limit(RLIMIT_CORE, 0);
-	set_limit(RLIMIT_FSIZE, 16 << 20);
+	/* A disk image may be larger than other files. */
+	must(setrlimit(RLIMIT_FSIZE, &(struct rlimit){ 16 << 20, 136 << 20 }), "setrlimit");
 }
 
 /*

@@ -105,6 +105,8 @@ void enter_world(void)
 {
 	if (sandbox == SANDBOX_NAMESPACE)
 		enter_user_namespace();
+	// A set of 32,000 semaphores is slow to make and to read.
+	set_sysctl("kernel/sem", "1024 1048576 500 1024");
 	// Message queues are optional.
 	mount("mqueue", MQUEUES, "mqueue", 0, NULL);
 	renew_workdir();

@@ -146,6 +146,7 @@ func TestPseudoCalls(t *testing.T) {
 		m.expect(t, job.Retired, mount+imageText(image)+`)
 			open(&AUTO='greeting\x00', 0x2, 0x0) # EBADMSG`)
 		m.expect(t, job.Retired, mount+imageText(make([]byte, 8192))+`) # EINVAL`)
+		m.expect(t, job.Retired, mount+imageText(append(image, make([]byte, 20<<20)...))+`) # =3`)
 
 		disk := make([]byte, 4096)
 		copy(disk[446:], "\x00\x00\x00\x00\x83\x00\x00\x00\x01\x00\x00\x00\x02")
