@@ -123,7 +123,8 @@ func (p *parser) declaration(d *decl) {
 		}
 	case p.accept("="):
 		d.kind, d.values = declFlags, commaList(p, p.atom)
-		if d.values[0].kind == termString {
+		// A name may be that of a set of either kind.
+		if i := slices.IndexFunc(d.values, func(t *term) bool { return t.kind != termName }); i >= 0 && d.values[i].kind == termString {
 			d.kind = declStrings
 		}
 	case p.accept("("):

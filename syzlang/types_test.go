@@ -263,3 +263,13 @@ chain {;x a;next ptr[out, chain, opt];}
 		t.Errorf("wrong resources: %+v %+v %+v", r[0], r[1], r[2])
 	}
 }
+
+func TestStringFlagsMayStartWithAnotherSet(t *testing.T) {
+	target, err := loadText(`few = "a";more = few, "b";read(s ptr[in, stringnoz[more]])`)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := target.Calls[0].Args[0].Type.(*Ptr).Elem.(*Buffer).Values; len(got) != 2 || got[0]+got[1] != "ab" {
+		t.Errorf("got %q", got)
+	}
+}

@@ -243,6 +243,22 @@ func extractConstants(ctx context.Context, out *output, dir string, names []stri
 	if err != nil {
 		return err
 	}
+	return withHeaders(ctx, out, kernelDir, func(tree extract.Tree) error {
+		results, err := extract.Run(ctx, tree, dir, wants)
+		for _, r := range results {
+			for _, u := range r.Undefined {
+				out.note(strings.TrimSuffix(fmt.Sprintf("%s: %s is undefined: %s", r.File, u.Name, u.Reason), ": "))
+			}
+		}
+		if err != nil {
+			return err
+		}
+		return out.print(extractedConstants{results})
+	})
+}
+
+// withHeaders opens a kernel's headers, or the default kernel's, generating them for the while if need be.
+func withHeaders(ctx context.Context, out *output, kernelDir string, use func(extract.Tree) error) error {
 	if kernelDir == "" {
 		k, err := resolveKernel(ctx, out, "")
 		if err != nil {
@@ -264,16 +280,7 @@ func extractConstants(ctx context.Context, out *output, dir string, names []stri
 	if err != nil {
 		return err
 	}
-	results, err := extract.Run(ctx, tree, dir, wants)
-	for _, r := range results {
-		for _, u := range r.Undefined {
-			out.note(strings.TrimSuffix(fmt.Sprintf("%s: %s is undefined: %s", r.File, u.Name, u.Reason), ": "))
-		}
-	}
-	if err != nil {
-		return err
-	}
-	return out.print(extractedConstants{results})
+	return use(tree)
 }
 
 type extractedConstants struct {

@@ -1,11 +1,8 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"io"
-	"os"
-	"runtime"
 
 	"github.com/spf13/cobra"
 
@@ -36,38 +33,19 @@ func newDescribeDraft(out *output) *cobra.Command {
 			if err := request.Check(); err != nil {
 				return err
 			}
-			if kernelDir == "" {
-				k, err := resolveKernel(cmd.Context(), out, "")
+			return withHeaders(cmd.Context(), out, kernelDir, func(tree extract.Tree) error {
+				r, err := draft.Run(cmd.Context(), tree, request)
 				if err != nil {
 					return err
 				}
-				defer runtime.KeepAlive(k) // it keeps the cache from pruning its directory
-				kernelDir = k.Dir
-			}
-			tree, err := extract.OpenTree(kernelDir)
-			if errors.Is(err, extract.ErrUnprepared) {
-				var objects string
-				if objects, err = os.MkdirTemp("", "quern-headers-"); err != nil {
-					return err
+				if len(r.Skipped) > 0 {
+					out.note(fmt.Sprintf("warning: %s is left out: %s", r.Skipped[0].Name, r.Skipped[0].Reason))
 				}
-				defer func() { _ = os.RemoveAll(objects) }()
-				out.note("Generating the headers of " + kernelDir)
-				tree, err = extract.Prepare(cmd.Context(), kernelDir, objects)
-			}
-			if err != nil {
-				return err
-			}
-			r, err := draft.Run(cmd.Context(), tree, request)
-			if err != nil {
-				return err
-			}
-			if len(r.Skipped) > 0 {
-				out.note(fmt.Sprintf("warning: %s is left out: %s", r.Skipped[0].Name, r.Skipped[0].Reason))
-			}
-			if len(r.Skipped) > 1 {
-				out.note(fmt.Sprintf("warning: so are %d more commands; the draft lists them", len(r.Skipped)-1))
-			}
-			return out.print(drafted{r})
+				if len(r.Skipped) > 1 {
+					out.note(fmt.Sprintf("warning: so are %d more commands; the draft lists them", len(r.Skipped)-1))
+				}
+				return out.print(drafted{r})
+			})
 		},
 	}
 	flags := cmd.Flags()

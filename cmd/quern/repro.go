@@ -43,7 +43,8 @@ func newRepro(out *output) *cobra.Command {
 		Short: "Make the shortest reproducer of a crash, as a program and in C",
 		Long: "Make the shortest reproducer of a crash, as a program and in C, and measure how often it works.\n" +
 			"It goes on from where a campaign, or an earlier run, stopped. Given a program or a history of programs,\n" +
-			"it runs that first, and stores the crash as a finding. The status is 1 if the crash does not come.",
+			"or syzkaller's log, reproducer or crash directory, it runs that first, and stores the crash as a finding.\n" +
+			"The status is 1 if the crash does not come.",
 		Example: "  quern repro 3f9a\n  quern repro --kernel ~/linux crash.syz\n  quern repro 3f9a --gdb\n  quern repro 3f9a --cancel",
 		Args:    cobra.ExactArgs(1),
 	}

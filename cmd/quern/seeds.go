@@ -26,10 +26,10 @@ func loadSeeds(target *syzlang.Target, dirs []string, withBuiltin bool) (seeds [
 		for _, folder := range []string{"seeds", "test"} {
 			entries, _ := fs.ReadDir(files, folder) // there need be none
 			for _, entry := range entries {
-				if entry.IsDir() {
+				name := path.Join(folder, entry.Name())
+				if info, err := fs.Stat(files, name); err != nil || !info.Mode().IsRegular() || info.Size() > prog.MaxText {
 					continue
 				}
-				name := path.Join(folder, entry.Name())
 				text, err := fs.ReadFile(files, name)
 				if err != nil {
 					return nil, userinput.Errorf("%s: %w", dir, err)

@@ -47,6 +47,7 @@ func newVerify(out *output) *cobra.Command {
 		Use:   "verify ID|PROG|FILE.c",
 		Short: "Test whether a kernel still has a bug",
 		Long: `Run a finding's reproducer, a program or a C reproducer on a kernel, building that if it is a source tree.
+It also takes syzkaller's logs, reproducers and crash directories.
 A finding's modules are built again from their source as it is now, unless --module names others.
 The answers have the statuses that 'git bisect run' takes:
 

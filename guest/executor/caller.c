@@ -145,7 +145,7 @@ static long invoke(const struct call *call, const uint64_t args[MAX_ARGS])
 
 static void note_dirt(const struct call *call, const uint64_t args[MAX_ARGS], long value)
 {
-	uint32_t dirt = dirt_of(call->number, args, is_error(value) ? -1 : value & INT64_MAX);
+	uint32_t dirt = dirt_of(call->number, args, is_error(value) ? value : value & INT64_MAX);
 	if (dirt)
 		SET_BITS(run.dirt, dirt);
 }

@@ -1,6 +1,7 @@
 #include "guard.h"
 
 #include <asm/prctl.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <linux/bpf.h>
 #include <linux/ethtool.h>
@@ -13,6 +14,7 @@
 #include <net/if.h>
 #include <netinet/in.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/ptrace.h>
@@ -38,6 +40,9 @@ struct rule {
 #define REGISTER_RING_FDS 20
 // Programs' mappings that name no address lie this far below the executor at most.
 #define MAPPED_ZONE (1ull << 30)
+
+// What the operations of io_uring can leave, which are not looked at.
+#define ANY_OPERATION (DIRT_ATTRIBUTES | DIRT_STDIO)
 
 #define ARG(n) (1 << (n))
 #define RULE(name, fd_args, leaves) [SYS_##name] = {.known = true, .fds = (fd_args), .dirt = (leaves)}
@@ -112,15 +117,16 @@ static const struct rule rules[] = {
 	PLAIN(sched_getscheduler), PLAIN(sched_rr_get_interval), PLAIN(sched_get_priority_max),
 	PLAIN(sched_get_priority_min), PLAIN(get_robust_list), PLAIN(get_mempolicy), PLAIN(kcmp), PLAIN(sysfs),
 	PLAIN(wait4), PLAIN(waitid), PLAIN(timer_gettime), PLAIN(timer_getoverrun), PLAIN(restart_syscall),
-	PLAIN(perf_event_open), ON_FD(pidfd_getfd), ON_FD(process_madvise), PLAIN(statmount), PLAIN(listmount),
+	PLAIN(perf_event_open), RULE(pidfd_getfd, ARG(0) | ARG(1), 0), ON_FD(process_madvise), PLAIN(statmount), PLAIN(listmount),
 
 	// The mount API, as far as it attaches nothing, and io_uring.
-	PLAIN(fsopen), ON_FD(fsconfig), ON_FD(fsmount), ON_FD(open_tree), PLAIN(io_uring_setup), ON_FD(io_uring_enter),
-	ON_FD(io_uring_register),
+	PLAIN(fsopen), ON_FD(fsconfig), ON_FD(fsmount), ON_FD(open_tree), PLAIN(io_uring_setup), ON_FD(io_uring_register),
+	RULE(io_uring_enter, ARG(0), ANY_OPERATION), RULE(syz_io_uring_run, ARG(0), ANY_OPERATION),
 
-	PLAIN(syz_create_resource), PLAIN(syz_emit_ethernet), PLAIN(syz_emit_vhci), PLAIN(syz_extract_tcp_res),
+	PLAIN(syz_create_resource), RULE(syz_emit_ethernet, 0, DIRT_TRAFFIC), PLAIN(syz_emit_vhci),
+	PLAIN(syz_extract_tcp_res),
 	RULE(syz_genetlink_get_family_id, ARG(1), 0), PLAIN(syz_init_net_socket), PLAIN(syz_io_uring_complete),
-	PLAIN(syz_io_uring_modify_offsets), ON_FD(syz_io_uring_run), RULE(syz_io_uring_setup, 0, DIRT_RINGS),
+	PLAIN(syz_io_uring_modify_offsets), PLAIN(syz_io_uring_setup),
 	PLAIN(syz_io_uring_submit), PLAIN(syz_open_dev), PLAIN(syz_open_procfs), ON_FD(syz_open_pts),
 	PLAIN(syz_pidfd_open), RULE(syz_read_part_table, 0, DIRT_LOOP),
 };
@@ -218,6 +224,13 @@ static bool polls_long(const void *parameters)
 	return copy_guarded(&ring, parameters, sizeof(ring)) && ring.flags & polls && ring.idle_ms - 1 >= MAX_POLL_MS;
 }
 
+// There is only one devtmpfs, so what is done to another mount of it is done to /dev.
+static bool is_devtmpfs(uint64_t type)
+{
+	char name[sizeof("devtmpfs")];
+	return type && copy_guarded(name, (const void *)type, sizeof(name)) && !memcmp(name, "devtmpfs", sizeof(name));
+}
+
 bool is_refused(uint32_t number, const uint64_t args[MAX_ARGS])
 {
 	struct rule rule = rule_for(number);
@@ -234,6 +247,11 @@ bool is_refused(uint32_t number, const uint64_t args[MAX_ARGS])
 	case SYS_close_range:
 		// An exec ends the worker anyway, so marking descriptors does no harm.
 		return !(args[2] & CLOSE_RANGE_CLOEXEC) && (uint32_t)args[0] < FD_LIMIT && (uint32_t)args[1] >= FD_RESERVED;
+	case SYS_mount:
+		return is_devtmpfs(args[2]);
+	case SYS_fsopen:
+	case SYS_syz_mount_image:
+		return is_devtmpfs(args[0]);
 	case SYS_io_uring_setup:
 		return polls_long((const void *)args[1]);
 	case SYS_fanotify_mark:
@@ -333,7 +351,7 @@ static uint32_t dirt_in_memory(uint32_t number, const uint64_t args[MAX_ARGS], l
 			return remapped(args[0], args[1]) | remapped(value, args[2]);
 		return remapped(args[0], args[1]) | (args[3] & MREMAP_FIXED ? remapped(args[4], args[2]) : 0);
 	case SYS_syz_io_uring_setup:
-		return value >= 0 ? remapped(EXECUTOR_BASE - MAPPED_ZONE, MAPPED_ZONE) : 0;
+		return value >= 0 || value == -EFAULT ? DIRT_RINGS | remapped(EXECUTOR_BASE - MAPPED_ZONE, MAPPED_ZONE) : 0;
 	case SYS_shmat:
 		return value >= 0 ? dirt_of_shmat(args[0], value) : 0;
 	case SYS_munmap:

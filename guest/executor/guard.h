@@ -15,8 +15,9 @@ enum dirt {
 	DIRT_SIGNALS = 64,
 	DIRT_AIO = 128,
 	DIRT_ANNOUNCED = 256, // the network may have changed, in ways that rtnetlink announces
-	DIRT_LOOP = 512,
-	DIRT_RINGS = 1024,
+	DIRT_TRAFFIC = 512, // the same, by a packet such as a router's
+	DIRT_LOOP = 1024,
+	DIRT_RINGS = 2048,
 };
 
 bool is_refused(uint32_t number, const uint64_t args[MAX_ARGS]);

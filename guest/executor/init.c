@@ -124,7 +124,7 @@ static void clean_up_after(const struct bequest *bequest)
 	sweep_ipc();
 	if (!bequest->orderly || bequest->dirt & DIRT_LOOP)
 		sweep_loops();
-	if (!bequest->orderly || bequest->dirt & DIRT_NETWORK || (bequest->dirt & DIRT_ANNOUNCED && network_changed()))
+	if (!bequest->orderly || bequest->dirt & DIRT_NETWORK || network_changed(bequest->dirt))
 		renew_network();
 }
 

@@ -2,6 +2,8 @@
 
 #include "channel.h"
 #include "devices.h"
+#include "guard.h"
+#include "pseudo.h"
 
 _Static_assert(ARRAY_SIZE(devices) <= 64, "a job has a bit for each device");
 
@@ -45,10 +47,15 @@ void renew_network(void)
 	open_monitor();
 }
 
-bool network_changed(void)
+bool network_changed(uint32_t dirt)
 {
-	char byte;
-	return recv(FD_MONITOR, &byte, 1, 0) >= 0 || errno != EAGAIN;
+	if (!(dirt & (DIRT_ANNOUNCED | DIRT_TRAFFIC)))
+		return false;
+	// Any packet may teach the kernel a neighbour, which is not worth a namespace.
+	for (struct nlmsghdr message; recv(FD_MONITOR, &message, sizeof(message), 0) >= 0;)
+		if (dirt & DIRT_ANNOUNCED || (message.nlmsg_type != RTM_NEWNEIGH && message.nlmsg_type != RTM_DELNEIGH))
+			return true;
+	return errno != EAGAIN;
 }
 
 static void furnish(uint64_t missing)
@@ -65,7 +72,7 @@ static void furnish(uint64_t missing)
 
 static bool may_change_network(const struct call *call)
 {
-	return (call->number == SYS_socket && (int)call->args[0] == AF_NETLINK) ||
+	return (call->number == SYS_socket && (int)call->args[0] == AF_NETLINK) || call->number == SYS_syz_emit_ethernet ||
 	       (call->number == SYS_ioctl && (uint32_t)call->args[1] == TUNSETIFF);
 }
 

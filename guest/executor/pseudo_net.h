@@ -22,7 +22,9 @@ static inline long syz_init_net_socket(long family, long type, long protocol)
 		return -1;
 	sock = setns(FIRST_NETWORK_FD, 0) < 0 ? -1 : socket(family, type, protocol);
 	error = errno;
-	setns(home, 0);
+	/* An injected fault strikes only once. */
+	if (setns(home, 0) < 0 && errno == ENOMEM)
+		must(setns(home, 0), "go back to the network");
 	close(home);
 	errno = error;
 	return sock;

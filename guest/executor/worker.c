@@ -78,7 +78,7 @@ static void close_program_fds(void)
 // Returns false if the worker cannot be trusted with another job.
 static bool undo(struct job *job)
 {
-	if (run.dirt & DIRT_ANNOUNCED && network_changed())
+	if (network_changed(run.dirt))
 		run.dirt |= DIRT_NETWORK;
 	uint32_t dirt = run.dirt;
 	if (dirt & (DIRT_PROCESS | DIRT_NETWORK))

@@ -39,11 +39,11 @@ func Choose(target *syzlang.Target, want, skip []string) (*Choice, error) {
 	if len(want) == 0 {
 		want = []string{"*"}
 	}
-	wanted, err := match(target, want)
+	wanted, err := match(target, want, false)
 	if err != nil {
 		return nil, err
 	}
-	skipped, err := match(target, skip)
+	skipped, err := match(target, skip, true)
 	if err != nil {
 		return nil, err
 	}
@@ -73,7 +73,7 @@ func (c *Choice) Without(lacking map[*syzlang.Call]string) (*Choice, error) {
 	return resolve(c.target, c.wanted, unusable)
 }
 
-func match(target *syzlang.Target, patterns []string) (set, error) {
+func match(target *syzlang.Target, patterns []string, automatic bool) (set, error) {
 	matched := set{}
 	for _, pattern := range patterns {
 		if _, err := path.Match(pattern, ""); err != nil {
@@ -84,7 +84,7 @@ func match(target *syzlang.Target, patterns []string) (set, error) {
 			full, _ := path.Match(pattern, c.Name) // checked above
 			base, _ := path.Match(pattern, c.Base)
 			// Machine-made descriptions repeat the others with less detail, and have to be asked for.
-			if c.Attrs.Automatic && !strings.Contains(pattern, "$") {
+			if c.Attrs.Automatic && !automatic && !strings.Contains(pattern, "$") {
 				found = found || full || base
 			} else if full || base {
 				matched[c], found = true, true

@@ -68,6 +68,7 @@ func TestChoose(t *testing.T) {
 	for _, c := range []struct{ want, skip, enabled string }{
 		{"bpf", "", "bpf$a bpf$b"},
 		{"bpf$auto dup", "", "bpf$auto dup"},
+		{"*$auto dup", "bpf", "dup open"},
 		{"bpf$a f*$good", "", "bpf$a futex$good"},
 		{"bpf", "*$b", "bpf$a"},
 		{"listen$odd", "", "listen$odd socket$odd"},

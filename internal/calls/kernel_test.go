@@ -22,6 +22,7 @@ const probed = `
 resource try_radio[fd]
 
 syz_open_dev$try_loop(path ptr[in, string["/dev/loop#"]], id intptr, flags const[0]) fd
+syz_open_dev$try_serial(path ptr[in, string["/dev/ttyS#"]], id intptr, flags const[0x800]) fd
 syz_open_dev$try_radio(path ptr[in, string["/dev/radio#"]], id intptr, flags const[0]) try_radio
 syz_open_dev$try_null(kind const[0xc], major const[1], minor intptr[3:5]) fd
 syz_open_dev$try_tape(kind const[0xc], major const[9], minor intptr[0:1]) fd

@@ -55,10 +55,11 @@ func (p *prober) next(enabled []*syzlang.Call) []*syzlang.Call {
 func (p *prober) try(ctx context.Context, exec job.Executor, batch []*syzlang.Call) error {
 	jobs := make([]*job.Job, len(batch))
 	for i, c := range batch {
-		jobs[i] = &job.Job{Prog: &prog.Prog{Target: p.target, Calls: []*prog.Call{plainCall(c)}}, Origin: "probe"}
+		jobs[i] = &job.Job{Prog: &prog.Prog{Target: p.target, Calls: tries(c)}, Origin: "probe"}
 	}
 	return job.ExecuteAll(ctx, exec, jobs, func(i int, r *job.Result) {
-		c, outcome := batch[i], &r.Calls[0]
+		found := slices.IndexFunc(r.Calls, func(c job.Call) bool { return !slices.Contains(noDevice, c.Errno) })
+		c, outcome := batch[i], &r.Calls[max(found, 0)]
 		switch {
 		case outcome.Status.Has(job.Refused):
 			p.lacking[c], p.suspect[c.Base] = "it would only hurt the fuzzer", true
@@ -92,6 +93,21 @@ func asksFor(c *syzlang.Call) string {
 }
 
 var noDevice = []syscall.Errno{syscall.ENOENT, syscall.ENODEV, syscall.ENXIO}
+
+// tries returns a plain call, and for a path with digits in it also those with the next few numbers.
+func tries(desc *syzlang.Call) []*prog.Call {
+	all := []*prog.Call{plainCall(desc)}
+	if desc.Base != "syz_open_dev" || !strings.Contains(onlyString(desc), "#") {
+		return all
+	}
+	for _, id := range []uint64{1, 2, 11} {
+		c := plainCall(desc)
+		if n, ok := c.Args[1].(*prog.Int); ok && !isConst(desc, 1) {
+			n.Val, all = id, append(all, c)
+		}
+	}
+	return all
+}
 
 // plainCall has default arguments. Most calls then fail at once on a bad descriptor, which is cheap.
 func plainCall(desc *syzlang.Call) *prog.Call {

@@ -82,6 +82,8 @@ type Campaign struct {
 	hints                      hints
 	frontier, deep             frontier
 	known                      known
+	// callsHash stands for the set of enabled calls.
+	callsHash string
 	// The VMs with a number below this get no jobs.
 	borrowed atomic.Int32
 	stop     context.CancelFunc
@@ -155,13 +157,20 @@ func (c *Campaign) conduct(ctx context.Context) error {
 		return err
 	}
 	c.Listener.Began(choice)
-	usable := c.resume(choice)
+	past, err := c.resume(choice)
+	if err != nil {
+		return err
+	}
 	engine := mutate.New(c.Target, choice.Enabled)
 	engine.Files = choice.Files
-	if !engine.CanGenerate() && usable == 0 {
+	if !engine.CanGenerate() && past.resumed+len(past.unchecked) == 0 {
 		return errNothingToRun
 	}
 	c.stats.begin(c.Now())
+	for _, next := range past.unchecked {
+		c.rechecks.push(next)
+	}
+	past.unchecked = nil
 	c.scheduler.open(c.lanes(engine))
 
 	var end <-chan time.Time

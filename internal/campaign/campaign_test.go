@@ -285,4 +285,13 @@ func TestSeedsStartACampaignWithoutTheCallsThatAreOff(t *testing.T) {
 	if !slices.Contains(corpus.Blocks, blockPulled) || stats.Origins["seed"].Kept != 1 || stats.Origins["recheck"].Programs != 2 {
 		t.Errorf("blocks %v, origins %v", corpus.Blocks, stats.Origins)
 	}
+	// One that adds nothing is tried once for each set of calls.
+	idle := []*prog.Prog{must(prog.Parse(b.target, "seed", []byte("open()\nopen()\nopen()\n")))}
+	for i, skip := range []string{"pause", "pause", "pause ioctl$fancy"} {
+		cfg = b.config(k, enough/10, strings.Fields(skip)...)
+		cfg.Seeds = idle
+		if stats, _ = b.run(cfg); stats.Origins["recheck"].Programs != uint64(1-i%2) {
+			t.Errorf("campaign %d: origins %v", i, stats.Origins)
+		}
+	}
 }

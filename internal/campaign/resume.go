@@ -9,80 +9,99 @@ import (
 	"github.com/quern-fuzz/quern/prog"
 )
 
-// resume makes seeds of the stored inputs that can run, and returns how many can. The signal of
+// resumption sorts the seeds and the stored inputs by what they need.
+type resumption struct {
+	*Campaign
+	enabled []bool
+	// tried has the programs that have added nothing before, or are among the unchecked.
+	tried     map[string]bool
+	unchecked []*candidate
+
+	resumed, unfit, disabled int
+}
+
+// resume makes seeds of the stored inputs that can run, and returns the programs to recheck. The signal of
 // the others is left unclaimed, so that the enabled calls can earn seeds of their own for it.
-func (c *Campaign) resume(choice *calls.Choice) int {
-	enabled := make([]bool, len(c.Target.Calls))
+func (c *Campaign) resume(choice *calls.Choice) (*resumption, error) {
+	r := &resumption{Campaign: c, enabled: make([]bool, len(c.Target.Calls))}
+	var names []byte
 	for _, call := range choice.Enabled {
-		enabled[call.ID] = true
+		r.enabled[call.ID], names = true, fmt.Appendln(names, call.Name)
 	}
-	// runnable returns p without the calls that are not enabled, or nil if that is most of them.
-	runnable := func(p *prog.Prog) *prog.Prog {
-		kept := make(prog.Mask, len(p.Calls))
-		for i, call := range p.Calls {
-			kept[i] = enabled[call.Desc.ID]
-		}
-		if 2*kept.Count(len(kept)) <= len(kept) {
-			return nil
-		}
-		return p.Only(kept)
+	c.callsHash = prog.Hash(names)
+	var err error
+	if r.tried, err = c.Store.Spent(c.callsHash); err != nil {
+		return nil, err
 	}
-	// add has triage try a program that is not stored as it is. It is kept if it has any signal to add.
-	tried := map[string]bool{}
-	add := func(p *prog.Prog, origin string) int {
-		text := p.Text()
-		if hash := prog.Hash(text); !c.corpus.has(hash) && !tried[hash] {
-			tried[hash] = true
-			c.rechecks.push(&candidate{origin: origin, stored: text})
-			return 1
-		}
-		return 0
-	}
-	seeds := 0
 	for _, p := range c.Seeds {
-		if p = runnable(p); p != nil {
-			seeds += add(p, "seed")
+		if p = r.runnable(p); p != nil {
+			r.derive(p, "seed")
 		}
 	}
-	var resumed, unchecked, unfit, disabled int
+	seeds := len(r.unchecked)
 	for _, in := range c.corpus.unread {
-		p, mends, err := prog.Salvage(c.Target, in.Hash, in.Text)
-		switch {
-		case err != nil || len(p.Calls) == 0:
-			unfit++
-		case slices.ContainsFunc(p.Calls, func(c *prog.Call) bool { return !enabled[c.Desc.ID] }):
-			// An imported program often has one call that this kernel lacks.
-			if p = runnable(p); p != nil && !in.Claimed {
-				unchecked += add(p, in.Origin)
-			} else {
-				disabled++
-			}
-		case len(mends) > 0:
-			unchecked += add(p, in.Origin)
-		case in.Claimed && len(in.Signal) == 0:
-			resumed++ // others have all that it has
-		case in.Claimed:
-			resumed++
-			c.signals.claim(in.Signal)
-			c.corpus.add(in.Hash, p, store.Claim{Cost: in.Cost})
-			// Which had their turn is not stored. Doing it again uses only time that new inputs leave over.
-			c.followUps.add(p, len(p.Calls)-1, false, &c.Config)
-		default:
-			unchecked++
-			c.rechecks.push(&candidate{origin: in.Origin, stored: in.Text})
-		}
+		r.take(in)
 	}
-	c.corpus.unread = nil
+	c.Seeds, c.corpus.unread = nil, nil
 	note := func(n int, what string) {
 		if n > 0 {
 			c.Listener.Note(fmt.Sprintf(what, n))
 		}
 	}
-	note(resumed, "Resuming with %d stored inputs and their coverage")
-	note(unchecked, "%d stored inputs have not run on this kernel with these descriptions, and go through triage first")
-	note(unfit, "%d stored inputs do not fit the descriptions; they stay stored, and are not used")
-	note(disabled, "%d stored inputs have calls that are not enabled; they stay stored, and are not used")
+	note(r.resumed, "Resuming with %d stored inputs and their coverage")
+	note(len(r.unchecked)-seeds, "%d stored inputs have not run on this kernel with these descriptions, and go through triage first")
+	note(r.unfit, "%d stored inputs do not fit the descriptions; they stay stored, and are not used")
+	note(r.disabled, "%d stored inputs have calls that are not enabled; they stay stored, and are not used")
 	note(seeds, "%d seeds that come with the descriptions go through triage first")
-	c.Seeds = nil
-	return resumed + unchecked + seeds
+	return r, nil
+}
+
+func (r *resumption) take(in store.Input) {
+	p, mends, err := prog.Salvage(r.Target, in.Hash, in.Text)
+	switch {
+	case err != nil || len(p.Calls) == 0:
+		r.unfit++
+	case slices.ContainsFunc(p.Calls, func(c *prog.Call) bool { return !r.enabled[c.Desc.ID] }):
+		// An imported program often has one call that this kernel lacks.
+		if p = r.runnable(p); p != nil && !in.Claimed {
+			r.derive(p, in.Origin)
+		} else {
+			r.disabled++
+		}
+	case len(mends) > 0:
+		r.derive(p, in.Origin)
+	case in.Claimed:
+		r.resumed++
+		r.signals.claim(in.Signal)
+		r.corpus.add(in.Hash, p, store.Claim{Cost: in.Cost})
+		// Which had their turn is not stored. Doing it again uses only time that new inputs leave over.
+		r.followUps.add(p, len(p.Calls)-1, false, &r.Config)
+	default:
+		r.check(in.Text, in.Origin)
+	}
+}
+
+// runnable returns p without the calls that are not enabled, or nil if that is half of them.
+func (r *resumption) runnable(p *prog.Prog) *prog.Prog {
+	kept := make(prog.Mask, len(p.Calls))
+	for i, call := range p.Calls {
+		kept[i] = r.enabled[call.Desc.ID]
+	}
+	if 2*kept.Count(len(kept)) <= len(kept) {
+		return nil
+	}
+	return p.Only(kept)
+}
+
+// derive checks a program that is not stored as it is. It will be, if it has any signal to add.
+func (r *resumption) derive(p *prog.Prog, origin string) {
+	if text := p.Text(); !r.corpus.has(prog.Hash(text)) {
+		r.check(text, origin)
+	}
+}
+
+func (r *resumption) check(text []byte, origin string) {
+	if hash := prog.Hash(text); !r.tried[hash] {
+		r.tried[hash], r.unchecked = true, append(r.unchecked, &candidate{origin: origin, stored: text})
+	}
 }

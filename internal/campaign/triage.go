@@ -96,14 +96,9 @@ func (c *Campaign) recheck(ctx context.Context, next *candidate) error {
 		if !ranWell(results[i]) {
 			return errFlaky
 		}
-		if c.adds(results[i]) {
-			continue
+		if !c.adds(results[i]) {
+			return c.Store.AddSpent(c.callsHash, prog.Hash(next.stored))
 		}
-		// An empty claim spares the next campaign this run.
-		if c.corpus.has(prog.Hash(next.stored)) {
-			_, err = c.Store.AddClaim(store.Claim{Text: next.stored, Origin: next.origin, Cost: costOf(results[0])}, c.Now())
-		}
-		return err
 	}
 	_, err = c.keep(next.stored, next.origin, results[0], results[1], -1)
 	c.followUps.add(p, len(p.Calls)-1, false, &c.Config)

@@ -13,7 +13,7 @@ import (
 func passed(c *prog.Call) []prog.Arg {
 	args := c.Args
 	if c.Desc.Pseudo {
-		return args[:min(len(args), guest.PseudoCalls()[c.Desc.Base].Arguments)]
+		return args[:guest.PseudoCalls()[c.Desc.Base].Arguments]
 	}
 	takes := slices.IndexFunc(byArguments[:], func(names string) bool {
 		return slices.Contains(strings.Fields(names), c.Desc.Base)

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/quern-fuzz/quern/guest"
 	"github.com/quern-fuzz/quern/prog"
 	"github.com/quern-fuzz/quern/syzlang"
 )
@@ -210,9 +209,6 @@ func (c *callWriter) callee() (function string, args []string) {
 	}
 	if !c.Desc.Pseudo {
 		return c.w.use("syscall"), slices.Insert(args, 0, c.w.constant(syzlang.Value{Name: "SYS_" + c.Desc.Base, Val: c.Desc.Number}, decimal))
-	}
-	for len(args) < guest.PseudoCalls()[c.Desc.Base].Arguments {
-		args = append(args, "0")
 	}
 	return c.w.use(c.Desc.Base), args
 }

@@ -65,8 +65,7 @@ func locate(tree extract.Tree, header string, incdirs []string) (*unit, error) {
 		}
 		rel, ok := u.inTree(dir)
 		if !ok {
-			// An incdir starts from the top of the tree. This reaches the root from deeper trees too.
-			rel = strings.Repeat("../", strings.Count(tree.Source, "/")+8) + dir[1:]
+			rel = dir
 		}
 		u.incdirs = append(u.incdirs, rel)
 	}
@@ -117,26 +116,6 @@ func (u *unit) source(hook string) string {
 	return c.String()
 }
 
-// flags are those with which package extract compiles, so that both see the same header.
-func (u *unit) flags() []string {
-	flags := []string{
-		"-m64", "-std=gnu11", "-O2", "-w", "-fshort-wchar", "-fms-extensions", "-fno-pie", "-nostdinc", "-D__KERNEL__",
-		`-DKBUILD_MODNAME="quern"`, `-DKBUILD_MODFILE="quern"`, `-DKBUILD_BASENAME="quern"`,
-	}
-	src, obj := u.tree.Source, u.tree.Objects
-	for _, kind := range []string{"", "/uapi"} {
-		flags = append(flags, "-I"+src+"/arch/x86/include"+kind, "-I"+obj+"/arch/x86/include/generated"+kind, "-I"+src+"/include"+kind)
-		if kind == "" {
-			flags = append(flags, "-I"+obj+"/include")
-		}
-	}
-	flags = append(flags, "-I"+obj+"/include/generated/uapi")
-	for _, dir := range slices.Concat(u.incdirs, []string{".", "include/linux"}) {
-		flags = append(flags, "-I"+filepath.Join(src, dir))
-	}
-	return append(flags, "-include", src+"/include/linux/kconfig.h", "-x", "c", "-")
-}
-
 const (
 	compileLimit = time.Minute
 	maxErrors    = 5
@@ -154,7 +133,7 @@ func (u *unit) compile(ctx context.Context, source string, mode ...string) (stri
 	limited, cancel := context.WithTimeout(ctx, compileLimit)
 	defer cancel()
 	output := filepath.Join(u.scratch, "output")
-	cmd := exec.CommandContext(limited, compilers[i], slices.Concat(u.flags(), mode, []string{"-o", output})...)
+	cmd := exec.CommandContext(limited, compilers[i], slices.Concat(u.tree.CompilerFlags(u.incdirs), mode, []string{"-o", output})...)
 	cmd.Dir, cmd.Stdin = u.scratch, strings.NewReader(source)
 	cmd.Env = append(slices.DeleteFunc(os.Environ(), func(v string) bool {
 		name, _, _ := strings.Cut(v, "=")

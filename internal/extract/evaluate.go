@@ -45,7 +45,7 @@ func (u *unit) evaluate(ctx context.Context, tree Tree) (values map[string]uint6
 	}
 	defer func() { _ = os.RemoveAll(scratch) }()
 	object := filepath.Join(scratch, "probes.o")
-	args := slices.Concat(compilerFlags, tree.includeFlags(u.incdirs), []string{"-x", "c", "-"})
+	args := tree.CompilerFlags(u.incdirs)
 	compile := func(source []byte, mode ...string) ([]byte, error) {
 		cmd := command(ctx, compiler, slices.Concat(args, mode)...)
 		cmd.Dir, cmd.Stdin = scratch, bytes.NewReader(source)

@@ -70,9 +70,9 @@ func Prepare(ctx context.Context, source, objects string) (Tree, error) {
 	return Tree{Source: source, Objects: objects}, nil
 }
 
-// includeFlags search where the kernel's own build does, then in the description's incdirs, then
-// at the top of the tree, for private headers.
-func (t Tree) includeFlags(incdirs []string) []string {
+// CompilerFlags make the compiler read C from its input as the kernel's build would. They search where
+// that does, then in the description's incdirs, then at the top of the tree, for private headers.
+func (t Tree) CompilerFlags(incdirs []string) []string {
 	dirs := []string{
 		t.Source + "/arch/x86/include", t.Objects + "/arch/x86/include/generated",
 		t.Source + "/include", t.Objects + "/include",
@@ -81,12 +81,16 @@ func (t Tree) includeFlags(incdirs []string) []string {
 	}
 	for _, dir := range incdirs {
 		dirs = append(dirs, filepath.Join(t.Source, dir))
+		// A driver's headers may lie outside the tree.
+		if filepath.IsAbs(dir) {
+			dirs = append(dirs, dir)
+		}
 	}
-	flags := []string{"-nostdinc"}
+	flags := append(slices.Clone(compilerFlags), "-nostdinc")
 	for _, dir := range append(dirs, t.Source, t.Source+"/include/linux") {
 		flags = append(flags, "-I"+dir)
 	}
-	return append(flags, "-include", t.Source+"/include/linux/kconfig.h")
+	return append(flags, "-include", t.Source+"/include/linux/kconfig.h", "-x", "c", "-")
 }
 
 // command prepares a tool that ends, with its children, when ctx does. Its messages are in English

@@ -88,3 +88,21 @@ func (s *Store) Corpus(kind Kind, buildID string) (*Corpus, error) {
 		FROM inputs LEFT JOIN claims ON kernel = ? AND claims.kind = inputs.kind AND input = hash
 		WHERE inputs.kind = ? ORDER BY inputs.rowid, id`, buildID, kind)
 }
+
+// AddSpent records that a program added nothing, under a set of calls. Both are given by hash.
+func (c *Campaign) AddSpent(calls, program string) error {
+	return c.store.write(func(w *writer) {
+		w.exec(`INSERT OR IGNORE INTO spent VALUES (?, ?, ?, ?)`, c.kernel, c.kind, calls, program)
+	})
+}
+
+// Spent returns the programs of AddSpent.
+func (c *Campaign) Spent(calls string) (map[string]bool, error) {
+	spent := map[string]bool{}
+	return spent, c.store.each(func(rows *sql.Rows) error {
+		var program string
+		err := rows.Scan(&program)
+		spent[program] = true
+		return err
+	}, `SELECT program FROM spent WHERE kernel = ? AND kind = ? AND calls = ?`, c.kernel, c.kind, calls)
+}

@@ -98,6 +98,8 @@ func ReadCorpus(path string) (*Corpus, error) {
 	return corpus, nil
 }
 
+const maxDamaged = 1 << 18
+
 // placed is a record, and where in the file it is.
 type placed struct {
 	Record
@@ -126,6 +128,9 @@ func decodeCorpus(data []byte) (*Corpus, error) {
 				size = len(data) - at
 			}
 			c.lose(at, size, err)
+		}
+		if c.Lost > maxDamaged {
+			return nil, fmt.Errorf("byte %d: more than %d records are damaged, which is the limit", at, maxDamaged)
 		}
 		at += size
 	}

@@ -91,7 +91,7 @@ func DecodeManager(path string, text []byte) (*Manager, error) {
 func parseManager(name string, text []byte) (*Manager, error) {
 	// The lines stay, so that errors have the right numbers.
 	text = commentLine.ReplaceAll(text, nil)
-	m := &Manager{File: name, JSON: text, Procs: 6, Sandbox: "none", Cover: true, Reproduce: true, values: map[string]json.RawMessage{}}
+	m := &Manager{File: name, JSON: text, Procs: 6, Cover: true, Reproduce: true, values: map[string]json.RawMessage{}}
 	var top map[string]json.RawMessage
 	if err := json.Unmarshal(text, &top); err != nil {
 		return nil, placeJSONError(name, text, err)

@@ -1,6 +1,7 @@
 package vm
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -30,6 +31,12 @@ var (
 	plainValue = regexp.MustCompile(`^(on|off|auto|true|false|yes|no|0x[0-9a-fA-F]+|\d+(\.\d+)?[kKMG]?)$`)
 	textKeys   = []string{"id", "bus", "addr", "port", "drive", "serial", "mac", "model", "vendor", "product", "ver", "uuid", "wwn", "masterbus", "subsys", "nqn", "name"}
 )
+
+// CheckDevice fails for a value of QEMU's -device that could reach the host.
+func CheckDevice(spec string) error {
+	_, err := checkDevice(spec)
+	return err
+}
 
 // checkDevice returns the drive that a device names, if any.
 func checkDevice(spec string) (drive string, err error) {
@@ -108,9 +115,14 @@ func diskFormat(path string) (string, error) {
 		return "", err
 	}
 	defer file.Close()
-	var magic [4]byte
-	if _, err := io.ReadFull(file, magic[:]); err != nil || string(magic[:]) != "QFI\xfb" {
+	var header [80]byte
+	if _, err := io.ReadFull(file, header[:]); err != nil || string(header[:4]) != "QFI\xfb" {
 		return "raw", err
+	}
+	const versionAt, backingAt, featuresAt, dataFile = 4, 8, 72, 1 << 2
+	be := binary.BigEndian
+	if be.Uint64(header[backingAt:]) != 0 || be.Uint32(header[versionAt:]) >= 3 && be.Uint64(header[featuresAt:])&dataFile != 0 {
+		return "", fmt.Errorf("%s names another file, which could be any of the host's; 'qemu-img convert' makes an image that stands alone", path)
 	}
 	return "qcow2", nil
 }

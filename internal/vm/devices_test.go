@@ -46,7 +46,12 @@ func TestBadDisks(t *testing.T) {
 	if os.WriteFile(empty, nil, 0o644) != nil || os.WriteFile(whole, make([]byte, 512), 0o644) != nil {
 		t.Fatal("cannot write the images")
 	}
-	for _, path := range []string{dir, empty, filepath.Join(dir, "missing")} {
+	// A qcow2 header with the offset of a backing file's name.
+	backed := filepath.Join(dir, "backed")
+	if err := os.WriteFile(backed, append([]byte("QFI\xfb\x00\x00\x00\x02\x00\x00\x00\x00\x00\x00\x01"), make([]byte, 512)...), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	for _, path := range []string{dir, empty, backed, filepath.Join(dir, "missing")} {
 		if err := (&Config{Disk: path}).checkHardware(); !userinput.IsBad(err) || !strings.Contains(err.Error(), path) {
 			t.Errorf("%s: %v", path, err)
 		}

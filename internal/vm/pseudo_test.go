@@ -156,6 +156,9 @@ func TestPseudoCalls(t *testing.T) {
 			read(r0, &AUTO=""/5, AUTO) # 'first`)
 		m.expect(t, job.Clean, `open(&AUTO='/dev/loop0p1\x00', 0x0, 0x0) # ENOENT`)
 	})
+	t.Run("devtmpfs", func(t *testing.T) {
+		m.expect(t, job.Retired, `mount(&AUTO='none\x00', &AUTO='.\x00', &AUTO='devtmpfs\x00', 0x0, 0x0) # refused`)
+	})
 	t.Run("no controller", func(t *testing.T) {
 		m.expect(t, job.Clean, `syz_emit_vhci(&AUTO="04", AUTO) # ENODEV`)
 	})

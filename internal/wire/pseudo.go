@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/quern-fuzz/quern/guest"
@@ -30,10 +31,12 @@ var lacking = [][2]string{
 
 // CanRun returns why the executor cannot make a call, or nil.
 func CanRun(c *syzlang.Call) error {
-	_, has := guest.PseudoCalls()[c.Base]
+	ours, has := guest.PseudoCalls()[c.Base]
 	switch {
 	case c.Pseudo && !has:
 		return errors.New(lacking[slices.IndexFunc(lacking, func(l [2]string) bool { return strings.HasPrefix(c.Base, l[0]) })][1])
+	case c.Pseudo && len(c.Args) < ours.Arguments:
+		return fmt.Errorf("the executor's pseudo-call takes %d arguments; are the descriptions old?", ours.Arguments)
 	case c.Pseudo && len(c.Args) > maxArgs:
 		return fmt.Errorf("a pseudo-call has at most %d arguments", maxArgs)
 	case !c.Pseudo && len(c.Args) > registers:
@@ -120,9 +123,38 @@ func Pieces(compressed []byte) ([]byte, error) {
 	return le.AppendUint64(pieces, uint64(len(image))), nil
 }
 
+// An input's image is the same in most of its mutants, and may unpack to a hundred megabytes.
+var unpacked struct {
+	sync.Mutex
+	pieces map[string][]byte
+	bytes  int
+}
+
+const maxUnpacked = 16 << 20
+
+func cachedPieces(compressed []byte) ([]byte, error) {
+	unpacked.Lock()
+	pieces, ok := unpacked.pieces[string(compressed)]
+	unpacked.Unlock()
+	if ok {
+		return pieces, nil
+	}
+	pieces, err := Pieces(compressed)
+	if err != nil {
+		return nil, err
+	}
+	unpacked.Lock()
+	defer unpacked.Unlock()
+	if unpacked.bytes += len(compressed) + len(pieces); unpacked.pieces == nil || unpacked.bytes > maxUnpacked {
+		unpacked.pieces, unpacked.bytes = map[string][]byte{}, len(compressed)+len(pieces)
+	}
+	unpacked.pieces[string(compressed)] = pieces
+	return pieces, nil
+}
+
 // image adds the op that hands argument number i its image.
 func (e *Encoded) image(i int, d *prog.Data) error {
-	pieces, err := Pieces(d.Bytes)
+	pieces, err := cachedPieces(d.Bytes)
 	if err != nil {
 		return err
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -37,11 +38,13 @@ func detailsOf(m *syzcompat.Manager) details {
 	return d
 }
 
+var asksForKVM = regexp.MustCompile(`-enable-kvm\b|accel[= ]+kvm\b`)
+
 // Machine returns a VM like the manager's, for Quern's side.
 func Machine(m *syzcompat.Manager, cfg vm.Config) (vm.Config, error) {
 	cfg.Count, cfg.CPUs, cfg.MemoryMB, cfg.QEMU = 1, int(cmp.Or(m.VM.CPU, 1)), int(cmp.Or(m.VM.Mem, 1024)), cmp.Or(m.VM.QEMU, cfg.QEMU)
 	cfg.Accel = vm.Emulated
-	if strings.Contains(detailsOf(m).VM.QEMUArgs, "kvm") {
+	if asksForKVM.MatchString(detailsOf(m).VM.QEMUArgs) {
 		cfg.Accel = vm.KVM
 	}
 	var err error
@@ -53,7 +56,7 @@ func Machine(m *syzcompat.Manager, cfg vm.Config) (vm.Config, error) {
 }
 
 // QEMU's options that give a guest a network or the host's files.
-var waysOut = []string{"net", "netdev", "nic", "virtfs", "fsdev"}
+var waysOut = strings.Fields("net netdev nic virtfs fsdev drive blockdev hda hdb hdc hdd chardev readconfig vnc spice audiodev")
 
 func (o *Options) managerBinary() string {
 	return filepath.Join(o.Manager.Syzkaller, "bin", "syz-manager")
@@ -74,8 +77,10 @@ func (o *Options) checkManager() error {
 	case !m.Cover:
 		return userinput.Errorf("%s: cover is off, so the peer would keep no corpus", m.File)
 	}
-	for arg := range strings.FieldsSeq(m.VM.QEMUArgs) {
-		if strings.HasPrefix(arg, "-") && slices.Contains(waysOut, strings.TrimLeft(arg, "-")) {
+	args := strings.Fields(m.VM.QEMUArgs)
+	for i, arg := range args {
+		isDevice := i > 0 && strings.TrimLeft(args[i-1], "-") == "device"
+		if strings.HasPrefix(arg, "-") && slices.Contains(waysOut, strings.TrimLeft(arg, "-")) || isDevice && vm.CheckDevice(arg) != nil {
 			return userinput.Errorf("%s: %s in qemu_args may lead out of the VM; remove it", m.File, arg)
 		}
 	}

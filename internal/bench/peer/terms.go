@@ -26,12 +26,14 @@ type Conditions struct {
 	Corpus  string `json:"corpus"`
 	Sandbox string `json:"sandbox"`
 	Cmdline string `json:"cmdline"`
+	// Machine has the VM's size, and how the peer is tuned.
+	Machine string `json:"machine"`
 }
 
 func (c Conditions) match(want Conditions, where string) error {
 	for _, term := range [][3]string{
 		{"kernel", c.Kernel, want.Kernel}, {"set of calls", c.Calls, want.Calls}, {"first corpus", c.Corpus, want.Corpus},
-		{"sandbox", c.Sandbox, want.Sandbox}, {"kernel command line", c.Cmdline, want.Cmdline},
+		{"sandbox", c.Sandbox, want.Sandbox}, {"kernel command line", c.Cmdline, want.Cmdline}, {"machine", c.Machine, want.Machine},
 	} {
 		if term[1] != term[2] {
 			return userinput.Errorf("%s is for another %s: %q, not %q; give another --out", where, term[0], term[1], term[2])
@@ -80,6 +82,7 @@ func agree(o Options) (*terms, error) {
 	t.Conditions = Conditions{
 		Kernel: o.VM.Kernel.BuildID, Calls: digest(names), Corpus: digest(t.corpus),
 		Sandbox: o.VM.Sandbox.String(), Cmdline: strings.TrimSpace(o.cmdline()),
+		Machine: fmt.Sprintf("%d CPUs, %d MB, %d procs, %s, %s", o.VM.CPUs, o.VM.MemoryMB, o.Manager.Procs, detailsOf(o.Manager).VM.QEMUArgs, o.Manager.VM.Cmdline),
 	}
 	if saved != nil {
 		return t, saved.Conditions.match(t.Conditions, o.Out)

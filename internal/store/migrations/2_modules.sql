@@ -11,3 +11,13 @@ CREATE TABLE modules (
 	size   INTEGER NOT NULL,
 	PRIMARY KEY (kernel, name)
 ) STRICT;
+
+-- Seeds and imported programs that have run and added nothing, by the hash of the text that ran. That
+-- holds only for one set of enabled calls, since fewer leave other inputs out.
+CREATE TABLE spent (
+	kernel  TEXT NOT NULL REFERENCES kernels,
+	kind    TEXT NOT NULL,
+	calls   TEXT NOT NULL,
+	program TEXT NOT NULL,
+	PRIMARY KEY (kernel, kind, calls, program)
+) STRICT, WITHOUT ROWID;
