@@ -88,6 +88,7 @@ static bool outlive(pid_t worker)
 		bool waited_for = LOAD(control->submitted) != LOAD(control->finished);
 		elapsed_ms = started == watched && waited_for ? elapsed_ms + ticked * TICK_MS : 0;
 		watched = started;
+		bool was_late = timed_out;
 		timed_out |= waited_for && elapsed_ms > job_numbered(LOAD(control->finished))->timeout_ms;
 		if (timed_out || !worker) {
 			if (timed_out && worker)
@@ -95,6 +96,8 @@ static bool outlive(pid_t worker)
 			STORE(control->killing, 1);
 			kill(-1, SIGKILL);
 		}
+		if (timed_out)
+			end_storm(!was_late);
 	}
 }
 

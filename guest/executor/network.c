@@ -1,9 +1,13 @@
 #include "network.h"
 
+#include <stdlib.h>
+
 #include "channel.h"
 #include "devices.h"
 #include "guard.h"
 #include "pseudo.h"
+
+#define STORM_PACKETS 50
 
 _Static_assert(ARRAY_SIZE(devices) <= 64, "a job has a bit for each device");
 
@@ -90,4 +94,34 @@ void prepare_network(struct job *job)
 	sched_yield();
 	for (char byte; recv(FD_MONITOR, &byte, 1, 0) >= 0 || errno == ENOBUFS;)
 		;
+}
+
+static unsigned long received_packets(void)
+{
+	char table[4096] = "";
+	int fd = openat(FD_PROC, "self/net/softnet_stat", O_RDONLY);
+	bool got = read(fd, table, sizeof(table) - 1) > 0;
+	close(fd);
+	unsigned long total = 0;
+	// A line for each CPU.
+	for (char *line = got ? table : NULL; line; line = strchr(line + 1, '\n'))
+		total += strtoul(line, NULL, 16);
+	return total;
+}
+
+void end_storm(bool first_look)
+{
+	static unsigned long seen;
+	unsigned long before = seen;
+	seen = received_packets();
+	// Asking in any other case could leave init waiting for a lock that a real hang holds.
+	if (first_look || seen - before < STORM_PACKETS)
+		return;
+	struct request request;
+	uint32_t group = 0;
+	begin_request(&request, RTM_NEWLINK, 0, &(struct ifinfomsg){.ifi_change = IFF_UP}, sizeof(struct ifinfomsg));
+	add_attribute(&request, IFLA_GROUP, &group, sizeof(group));
+	int sock = socket(AF_NETLINK, SOCK_RAW, NETLINK_ROUTE);
+	send_request(sock, &request);
+	close(sock);
 }

@@ -9,3 +9,6 @@ void renew_network(void);
 void prepare_network(struct job *job);
 // Whether rtnetlink has announced a change since then, if the job's dirt says that it may have.
 bool network_changed(uint32_t dirt);
+// Takes every link down if many packets have come since the last call. A program can wire bridges into a
+// loop, and the storm would look like a hang.
+void end_storm(bool first_look);

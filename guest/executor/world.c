@@ -96,6 +96,9 @@ bool build_world(void)
 	prepare_machine();
 	keep_jit_warm();
 	set_sysctls();
+	// An emulated CPU would spend all the time between two ticks on a storm of packets, and none on init.
+	set_sysctl("net/core/dev_weight", "4");
+	set_sysctl("net/core/netdev_budget", "4");
 	bool faults = enable_faults();
 	lock_down();
 	return faults;
