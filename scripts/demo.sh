@@ -12,7 +12,7 @@ run() {
 kernel=$(run kernel build --patch internal/yardstick/planted.patch)
 # The demo's own, from an earlier run.
 rm -rf "$work"
-run fuzz --kernel "$kernel" --cmdline planted.mqueue=1 --workdir "$work" --findings 1
+run fuzz --kernel "$kernel" --cmdline planted.mqueue=1 --calls 'mq_*' --workdir "$work" --findings 1
 id=$(bin/quern findings --workdir "$work" | awk 'NR == 2 { print $1 }')
 run findings show "$id" --workdir "$work"
 

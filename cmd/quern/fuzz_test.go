@@ -138,7 +138,9 @@ func TestCampaignResumesAndReplays(t *testing.T) {
 	t.Parallel()
 	vmtest.Config(t)
 	args := []string{"--vms", "1", "--workdir", t.TempDir()}
-	first, _ := quern[fuzzResult](t, exitDone, append(args, "fuzz", "--programs", "1500", "--seed", "1")...)
+	// Without the calls that cost a worker or a network each.
+	fuzz := append(slices.Clone(args), "fuzz", "--skip-calls", "syz_*,socket$nl*,*$netdev*,*$tun*,*mount*,bpf")
+	first, _ := quern[fuzzResult](t, exitDone, append(fuzz, "--programs", "1500", "--seed", "1")...)
 	if first.Programs != 1500 || first.Corpus < 20 || first.Blocks < 5000 || first.NewInputs < first.Programs/2 || first.EnabledCalls < 400 {
 		t.Errorf("got %+v", first)
 	}
@@ -146,7 +148,7 @@ func TestCampaignResumesAndReplays(t *testing.T) {
 	if replayed.Programs != first.Corpus || replayed.Claimed != first.Blocks || replayed.Ratio < 0.97 {
 		t.Errorf("of %d blocks, got %+v", first.Blocks, replayed)
 	}
-	second, stderr := quern[fuzzResult](t, exitDone, append(args, "fuzz", "--programs", "200")...)
+	second, stderr := quern[fuzzResult](t, exitDone, append(fuzz, "--programs", "200")...)
 	resumed := fmt.Sprintf("Resuming with %d ", first.Corpus)
 	if second.Blocks < first.Blocks || second.Origins["recheck"].Programs != 0 || second.Origins["mutate"].Programs == 0 || !strings.Contains(stderr, resumed) {
 		t.Errorf("after %d blocks, got %+v\n%s", first.Blocks, second, stderr)
