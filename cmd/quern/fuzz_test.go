@@ -150,7 +150,9 @@ func TestCampaignResumesAndReplays(t *testing.T) {
 	}
 	second, stderr := quern[fuzzResult](t, exitDone, append(fuzz, "--programs", "200")...)
 	resumed := fmt.Sprintf("Resuming with %d ", first.Corpus)
-	if second.Blocks < first.Blocks || second.Origins["recheck"].Programs != 0 || second.Origins["mutate"].Programs == 0 || !strings.Contains(stderr, resumed) {
+	// A seed that ends its worker is tried again, but no input is.
+	if second.Blocks < first.Blocks || second.Origins["recheck"].Programs > 10 || strings.Contains(stderr, "have not run") ||
+		second.Origins["mutate"].Programs == 0 || !strings.Contains(stderr, resumed) {
 		t.Errorf("after %d blocks, got %+v\n%s", first.Blocks, second, stderr)
 	}
 }

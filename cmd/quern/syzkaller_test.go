@@ -109,8 +109,10 @@ func TestCampaignFromAManagersFile(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if triaged := slices.DeleteFunc(corpus.Inputs, func(in store.Input) bool { return in.Origin != store.Imported || !in.Claimed }); len(triaged) != 3 {
-		t.Errorf("%d imported programs have a claim:\n%s", len(triaged), stderr)
+	// They are alike, so a later one may have nothing left to claim.
+	imported := slices.DeleteFunc(corpus.Inputs, func(in store.Input) bool { return in.Origin != store.Imported })
+	if len(imported) != 3 || !slices.ContainsFunc(imported, func(in store.Input) bool { return in.Claimed }) || result.Origins["recheck"].Programs < 4 {
+		t.Errorf("%d imported programs, and the origins %v:\n%s", len(imported), result.Origins, stderr)
 	}
 	if entries, err := os.ReadDir(work); err != nil || len(entries) != 2 || !bytes.Equal(contentOf(t, db), before) {
 		t.Errorf("the manager's directory has changed: %v, %v", entries, err)

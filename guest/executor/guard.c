@@ -205,12 +205,14 @@ static bool makes_huge_map(uint32_t command, const void *attributes)
 	struct {
 		uint32_t type, key_size, value_size, entries;
 	} map;
-	if (command != BPF_MAP_CREATE || !copy_guarded(&map, attributes, sizeof(map)) || map.entries >= 1u << 30)
+	if (command != BPF_MAP_CREATE || !copy_guarded(&map, attributes, sizeof(map)))
 		return false;
 	uint64_t element = (uint64_t)map.key_size + map.value_size;
-	// A ring buffer has no elements, and its count is in bytes.
+	// A ring buffer has no elements, and its count is in bytes. It takes pages until there are none.
 	if (!element)
 		return map.entries > MAX_MAP_BYTES;
+	if (map.entries >= 1u << 30)
+		return false;
 	return map.entries > MAX_MAP_ENTRIES || (element < 1u << 30 && element * map.entries > MAX_MAP_BYTES);
 }
 
