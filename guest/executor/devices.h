@@ -1,7 +1,7 @@
 // The network devices that programs expect. The form is that of setup.h.
 #pragma once
 
-#include <arpa/inet.h> // htonl htons ntohl
+#include <arpa/inet.h> // htonl htons ntohl IPPROTO_TCP
 #include <errno.h> // errno ENODEV
 #include <linux/if_tun.h> // TUNSETIFF
 #include <linux/rtnetlink.h> // nlmsghdr rtattr ifinfomsg NETLINK_ROUTE

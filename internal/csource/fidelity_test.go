@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -119,7 +120,10 @@ func observe(ctx context.Context, pool *vm.Pool, programs []job.Job) ([]*job.Res
 	if err != nil {
 		return nil, err
 	}
-	unusual := func(c job.Call) bool { return c.Status.Has(job.Refused) || !c.Status.Has(job.Started) }
+	unusual := func(c job.Call) bool {
+		// Only the executor has read-only mounts.
+		return c.Status.Has(job.Refused) || !c.Status.Has(job.Started) || c.Errno == syscall.EROFS
+	}
 	for i, again := range results[len(programs):] {
 		if r := results[i]; r.Ending > job.Retired || slices.ContainsFunc(r.Calls, unusual) || !slices.Equal(trace(r), trace(again)) {
 			results[i] = nil

@@ -177,8 +177,8 @@ func TestGeneratedPrograms(t *testing.T) {
 			})
 		}
 	}
-	if len(seen) != len(e.calls) {
-		t.Errorf("%d of %d calls were generated", len(seen), len(e.calls))
+	if missed := slices.DeleteFunc(slices.Clone(e.calls), func(c *syzlang.Call) bool { return seen[c] }); len(missed) > 0 {
+		t.Errorf("%d of %d calls were not generated, such as %s", len(missed), len(e.calls), missed[0].Name)
 	}
 	if linked < inputs*85/100 {
 		t.Errorf("only %d of %d resources come from a call", linked, inputs)
