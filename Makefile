@@ -18,11 +18,11 @@ kernel: setup build
 	bin/quern kernel build
 
 demo: setup build
-	@echo "Finding a planted bug, once the kernel is built. A first build takes about 18 minutes on two cores."
+	@echo "Finding a planted bug, once the kernel is built. A first build takes 10 to 20 minutes on two cores."
 	scripts/demo.sh
 
 fuzz: setup build
-	@echo "Fuzzing for $(DURATION), once the kernel is built. A first build takes about 18 minutes on two cores."
+	@echo "Fuzzing for $(DURATION), once the kernel is built. A first build takes 10 to 20 minutes on two cores."
 	bin/quern kernel build
 	bin/quern fuzz --duration $(DURATION)
 
