@@ -66,10 +66,10 @@ func (c *compiler) checkPath(use pathUse) string {
 	for parents < len(path) && path[parents] == PathParent {
 		parents++
 	}
-	todo := []climb{{site: use.site}}
+	unvisited := []climb{{site: use.site}}
 	seen := map[climb]bool{}
-	for ; len(todo) > 0 && c.step(use.pos, stepsPerTerm); todo = todo[1:] {
-		at := todo[0]
+	for ; len(unvisited) > 0 && c.step(use.pos, stepsPerTerm); unvisited = unvisited[1:] {
+		at := unvisited[0]
 		s := at.scope
 		var arrived bool
 		switch {
@@ -97,7 +97,7 @@ func (c *compiler) checkPath(use pathUse) string {
 		for _, user := range s.users {
 			if next := (climb{user, at.used}); !seen[next] {
 				seen[next] = true
-				todo = append(todo, next)
+				unvisited = append(unvisited, next)
 			}
 		}
 	}

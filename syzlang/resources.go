@@ -79,20 +79,20 @@ type reach struct {
 // findResources fills in what a call needs, takes and makes, in the order of its arguments.
 func (c *compiler) findResources(s *scope) {
 	call := s.call
-	var todo []reach
+	var unvisited []reach
 	pushFields := func(fields []Field, dir Dir, optional bool) {
 		for i := range slices.Backward(fields) {
-			todo = append(todo, reach{fields[i].Type, fields[i].DirIn(dir), optional})
+			unvisited = append(unvisited, reach{fields[i].Type, fields[i].DirIn(dir), optional})
 		}
 	}
 	if call.Ret != nil {
-		todo = append(todo, reach{typ: call.Ret, dir: Out})
+		unvisited = append(unvisited, reach{typ: call.Ret, dir: Out})
 	}
 	pushFields(call.Args, In, false)
 	seen := map[reach]bool{}
-	for len(todo) > 0 && c.step(s.pos, 1) {
-		r := todo[len(todo)-1]
-		todo = todo[:len(todo)-1]
+	for len(unvisited) > 0 && c.step(s.pos, 1) {
+		r := unvisited[len(unvisited)-1]
+		unvisited = unvisited[:len(unvisited)-1]
 		switch t := r.typ.(type) {
 		case *ResourceRef:
 			call.note(t, r.dir, r.optional || t.Optional)
@@ -101,9 +101,9 @@ func (c *compiler) findResources(s *scope) {
 				c.errorf(s.pos, "%s takes a compressed_image, so it must be no_generate and no_minimize", clip(call.Name))
 			}
 		case *Ptr:
-			todo = append(todo, reach{t.Elem, t.Dir, r.optional || t.Optional})
+			unvisited = append(unvisited, reach{t.Elem, t.Dir, r.optional || t.Optional})
 		case *Array:
-			todo = append(todo, reach{t.Elem, r.dir, r.optional || t.MinLen == 0})
+			unvisited = append(unvisited, reach{t.Elem, r.dir, r.optional || t.MinLen == 0})
 		case *Struct:
 			if !seen[r] {
 				seen[r] = true

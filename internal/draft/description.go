@@ -199,10 +199,10 @@ func (d *description) dropUnused(calls string) {
 		texts[s.name] = s.text
 	}
 	used := names{}
-	for todo := []string{calls}; len(todo) > 0; todo = todo[1:] {
-		for _, name := range cName.FindAllString(todo[0], -1) {
+	for unvisited := []string{calls}; len(unvisited) > 0; unvisited = unvisited[1:] {
+		for _, name := range cName.FindAllString(unvisited[0], -1) {
 			if !used[name] {
-				used[name], todo = true, append(todo, texts[name])
+				used[name], unvisited = true, append(unvisited, texts[name])
 			}
 		}
 	}

@@ -66,17 +66,17 @@ func (b *borrower) evaluate(ctx context.Context, wants *syzlang.Wants, names []s
 		own[d.Name], u.defined[d.Name] = d, true
 	}
 	// Only what the names lead to is written, since each borrowed value costs a compilation.
-	todo, done := slices.Clone(names), map[string]bool{}
+	unvisited, done := slices.Clone(names), map[string]bool{}
 	var defines []syzlang.Define
-	for ; len(todo) > 0; todo = todo[1:] {
-		name := todo[0]
+	for ; len(unvisited) > 0; unvisited = unvisited[1:] {
+		name := unvisited[0]
 		if done[name] {
 			continue
 		}
 		done[name] = true
 		if d, ok := own[name]; ok {
 			defines = append(defines, d)
-			d.Rewrite(func(used string) string { todo = append(todo, used); return used })
+			d.Rewrite(func(used string) string { unvisited = append(unvisited, used); return used })
 		} else if lender, ok := wants.Lenders[name]; ok {
 			if err := b.borrow(ctx, u, name, lender); err != nil {
 				return nil, nil, err
