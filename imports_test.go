@@ -13,12 +13,12 @@ var layers = [][]string{
 	{"prog", "descriptions", "guest", "internal/kernel"},
 	{"internal/job", "internal/config", "internal/extract", "internal/yardstick"},
 	{"internal/wire", "internal/finding", "internal/mutate", "internal/syzcompat", "internal/draft"},
-	{"internal/csource", "internal/explain"},
+	{"internal/csource", "internal/explain", "internal/learn"},
 	{"internal/vm", "internal/store", "internal/calls"},
 	{"internal/campaign", "internal/repro"},
 	{"internal/fuzz"},
 	{"internal/bench"},
-	{"internal/bench/peer"},
+	{"internal/bench/peer", "internal/bench/ablate"},
 	{"cmd/quern"},
 }
 

@@ -18,8 +18,8 @@ import (
 )
 
 func newCorpus(out *output) *cobra.Command {
-	return group("corpus", "Look at, import and export the inputs that campaigns keep",
-		newCorpusStats(out), newCorpusReplay(out), newCorpusImport(out), newCorpusExport(out))
+	return group("corpus", "Look at, learn from, import and export the inputs that campaigns keep",
+		newCorpusStats(out), newCorpusReplay(out), newCorpusImport(out), newCorpusExport(out), newCorpusLearn(out))
 }
 
 // withStore makes a command's action out of one that reads the work directory.

@@ -5,6 +5,9 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -13,8 +16,10 @@ import (
 	"github.com/quern-fuzz/quern/internal/calls"
 	"github.com/quern-fuzz/quern/internal/campaign"
 	"github.com/quern-fuzz/quern/internal/config"
+	"github.com/quern-fuzz/quern/internal/cover"
 	"github.com/quern-fuzz/quern/internal/finding"
 	"github.com/quern-fuzz/quern/internal/fuzz"
+	"github.com/quern-fuzz/quern/internal/learn"
 	"github.com/quern-fuzz/quern/internal/repro"
 	"github.com/quern-fuzz/quern/internal/store"
 	"github.com/quern-fuzz/quern/internal/userinput"
@@ -50,15 +55,13 @@ func newFuzz(out *output) *cobra.Command {
 	s.addFindingFlags(cmd)
 	setting(s, flags.Uint64Var, "seed", "the `N` that random choices follow from (default: a new one, which is shown)",
 		func(c *config.Config) *uint64 { return &c.Seed })
-	setting(s, flags.StringSliceVar, "calls", "make only the calls that match these `PATTERNS`, and those that make their resources",
-		func(c *config.Config) *[]string { return &c.Calls })
-	setting(s, flags.StringSliceVar, "skip-calls", "never make the calls that match these `PATTERNS`",
-		func(c *config.Config) *[]string { return &c.SkipCalls })
-	setting(s, flags.StringSliceVar, "disable", "switch `FEATURES` off: "+campaign.FeatureNames(),
-		func(c *config.Config) *[]string { return &c.Disable })
+	s.addCalls(cmd)
+	s.addMutation(cmd)
+	setting(s, flags.StringVar, "signal", "the `KIND` of feedback that keeps a program: "+cover.KindNames+" (default edges)",
+		func(c *config.Config) *string { return &c.Signal })
 	setting(s, flags.StringVar, "bench-file", "write the campaign's figures to a new `FILE` each minute, as syz-manager's -bench does",
 		func(c *config.Config) *string { return &c.BenchFile })
-	verbose := flags.BoolP("verbose", "v", false, "show each new input, each crash, and why each dropped call was dropped")
+	verbose := flags.BoolP("verbose", "v", false, "show each new input, each crash, why each dropped call was dropped, and at the end what each origin and mutator gave")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		result, err := runFuzz(cmd.Context(), s, &fuzzProgress{out: out, verbose: *verbose})
 		if err != nil {
@@ -69,6 +72,34 @@ func newFuzz(out *output) *cobra.Command {
 	return cmd
 }
 
+func (s *settings) addCalls(cmd *cobra.Command) {
+	setting(s, cmd.Flags().StringSliceVar, "calls", "make only the calls that match these `PATTERNS`, and those that make their resources",
+		func(c *config.Config) *[]string { return &c.Calls })
+	setting(s, cmd.Flags().StringSliceVar, "skip-calls", "never make the calls that match these `PATTERNS`",
+		func(c *config.Config) *[]string { return &c.SkipCalls })
+}
+
+func (s *settings) addMutation(cmd *cobra.Command) {
+	setting(s, cmd.Flags().StringSliceVar, "disable", "switch `FEATURES` off: "+campaign.FeatureNames(),
+		func(c *config.Config) *[]string { return &c.Disable })
+	setting(s, cmd.Flags().StringSliceVar, "enable", "switch `FEATURES` on that are off by default, or that --disable names",
+		func(c *config.Config) *[]string { return &c.Enable })
+	setting(s, cmd.Flags().StringVar, "weights", "mutate by the weights in `FILE`, from 'quern corpus learn' (default: the work directory's, if it has any)",
+		func(c *config.Config) *string { return &c.Weights })
+}
+
+// loadWeights gives a campaign those that the user has named, or else those of the work directory.
+func (s *settings) loadWeights(out *output, cfg *campaign.Config) (err error) {
+	path := cmp.Or(s.Weights, filepath.Join(s.workdir(), learn.FileName))
+	if _, err := os.Stat(path); slices.Contains(cfg.Disabled, campaign.Weights) || s.Weights == "" && err != nil {
+		return nil
+	}
+	if cfg.Weights, err = learn.Load(path, cfg.Target); err == nil {
+		out.note("Mutating by the weights in " + path)
+	}
+	return err
+}
+
 // campaignConfig checks all that needs no kernel, so that a slip does not wait for a build.
 func (s *settings) campaignConfig() (campaign.Config, error) {
 	cfg := campaign.Config{Seed: s.Seed, Duration: s.Duration.Duration, Programs: s.Programs, Findings: int(s.Findings), Now: time.Now}
@@ -77,8 +108,11 @@ func (s *settings) campaignConfig() (campaign.Config, error) {
 		cfg.Seed = 1 + rand.Uint64N(1e9)
 	}
 	var err error
-	if cfg.Disabled, err = campaign.ParseFeatures(s.Disable); err != nil {
+	if cfg.Disabled, err = campaign.Switch(s.Disable, s.Enable); err != nil {
 		return cfg, err
+	}
+	if cfg.Signal, err = cover.ParseKind(cmp.Or(s.Signal, cfg.Signal.String())); err != nil {
+		return cfg, userinput.Bad(err)
 	}
 	if cfg.Suppressions, err = finding.NewSuppressions(s.Suppress); err != nil {
 		return cfg, err
@@ -116,6 +150,9 @@ func runFuzz(ctx context.Context, s *settings, progress *fuzzProgress) (*fuzzRes
 	if cfg.Campaign, err = s.campaignConfig(); err != nil {
 		return nil, err
 	}
+	if err := s.loadWeights(out, &cfg.Campaign); err != nil {
+		return nil, err
+	}
 	if cfg.ReproShare, err = s.reproShare(); err != nil {
 		return nil, err
 	}
@@ -151,7 +188,7 @@ func runFuzz(ctx context.Context, s *settings, progress *fuzzProgress) (*fuzzRes
 	stopStatus()
 	err = cmp.Or(err, stopSeries())
 	result := &fuzzResult{
-		Stats: run.Campaign.Stats(), Seed: cfg.Campaign.Seed, Workdir: s.workdir(), VMs: run.Pool.Count(), Accel: run.Pool.Accel(),
+		verbose: progress.verbose, Stats: run.Campaign.Stats(), Seed: cfg.Campaign.Seed, Workdir: s.workdir(), VMs: run.Pool.Count(), Accel: run.Pool.Accel(),
 		ReproSeconds: run.ReproTime().Seconds(),
 	}
 	if !result.FirstProgram.IsZero() {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"text/tabwriter"
 	"time"
 
 	"al.essio.dev/pkg/shellescape"
@@ -14,6 +15,7 @@ import (
 	"github.com/quern-fuzz/quern/internal/calls"
 	"github.com/quern-fuzz/quern/internal/campaign"
 	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/internal/mutate"
 	"github.com/quern-fuzz/quern/internal/store"
 	"github.com/quern-fuzz/quern/internal/vm"
 )
@@ -124,6 +126,8 @@ type fuzzResult struct {
 	Accel        vm.Accel          `json:"accelerator"`
 	EnabledCalls int               `json:"enabled_calls"`
 	DroppedCalls map[string]string `json:"dropped_calls"`
+
+	verbose bool
 }
 
 func (r *fuzzResult) addChoice(c *calls.Choice) {
@@ -137,6 +141,22 @@ func (r *fuzzResult) addFindings(db *store.Store) (err error) {
 	r.Findings, err = db.Findings()
 	r.Findings = slices.DeleteFunc(r.Findings, func(f store.Finding) bool { return !slices.Contains(r.Stats.Findings, f.Finding) })
 	return err
+}
+
+func (r *fuzzResult) writeYields(w io.Writer) {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "\nORIGIN\tPROGRAMS\tKEPT\tNEW BLOCKS\tGUEST TIME")
+	for _, name := range slices.Sorted(maps.Keys(r.Origins)) {
+		y := r.Origins[name]
+		fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%v\n", name, y.Programs, y.Kept, y.Blocks, wholeSeconds(y.Seconds))
+	}
+	fmt.Fprintln(table, "\nMUTATOR\tTRIES\tHITS\tNEW BLOCKS\tGUEST TIME\tWEIGHT")
+	for _, m := range mutate.Mutators() {
+		if y, tried := r.Mutators[m.String()]; tried {
+			fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%v\t%.3g\n", m, y.Tries, y.Hits, y.Blocks, wholeSeconds(y.Seconds), y.Weight)
+		}
+	}
+	_ = table.Flush() // as unchecked as the other prints
 }
 
 func (r *fuzzResult) writeText(w io.Writer) {
@@ -153,6 +173,9 @@ func (r *fuzzResult) writeText(w io.Writer) {
 	fmt.Fprintf(w, "  findings  %d\n", len(r.Findings))
 	for _, f := range r.Findings {
 		fmt.Fprintf(w, "    %s  %s%s\n      reproducer: %s\n", f.ID, f.Title, garbledMark(f.Garbled), describeReproduction(f.Reproduction))
+	}
+	if r.verbose {
+		r.writeYields(w)
 	}
 	workdir := shellescape.Quote(r.Workdir)
 	if len(r.Findings) > 0 {

@@ -66,6 +66,7 @@ func newRoot(out *output) *cobra.Command {
 		newCorpus(out),
 		newDescribeCommand(out),
 		newRun(out),
+		newMutate(out),
 		newReport(out),
 		newBench(out),
 	)

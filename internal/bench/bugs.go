@@ -31,6 +31,13 @@ type BugsOptions struct {
 	// Keep, if set, is where the work directories stay.
 	Keep string
 	Note func(string)
+	// Kept, if set, hears of each new input, one at a time.
+	Kept func(hash string, then campaign.Stats)
+}
+
+// Workdir is that of a seed's campaign.
+func (o BugsOptions) Workdir(seed uint) string {
+	return filepath.Join(o.Keep, fmt.Sprint("seed-", seed))
 }
 
 // BugsResult is how a number of campaigns fared.
@@ -76,7 +83,6 @@ type Find struct {
 
 // Bugs runs a campaign for each seed, on a kernel that has the yardstick's bugs.
 func Bugs(ctx context.Context, cfg vm.Config, o BugsOptions) (*BugsResult, error) {
-	cfg.Cmdline += " " + yardstick.Cmdline(o.Bugs...)
 	if o.Keep == "" {
 		var err error
 		if o.Keep, err = os.MkdirTemp("", "quern-bench"); err != nil {
@@ -86,7 +92,7 @@ func Bugs(ctx context.Context, cfg vm.Config, o BugsOptions) (*BugsResult, error
 	}
 	var runs []BugsRun
 	for _, seed := range o.Seeds {
-		run, err := hunt(ctx, cfg, o, seed)
+		run, err := Hunt(ctx, cfg, o, seed)
 		if err != nil {
 			return nil, err
 		}
@@ -106,8 +112,15 @@ type hunter struct {
 }
 
 func (*hunter) Began(*calls.Choice) {}
-func (*hunter) Kept(string, int)    {}
 func (h *hunter) Note(text string)  { h.BugsOptions.Note(text) }
+
+func (h *hunter) Kept(hash string, _ int) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.BugsOptions.Kept != nil {
+		h.BugsOptions.Kept(hash, h.stats())
+	}
+}
 
 func (h *hunter) Found(f campaign.Found) {
 	h.mu.Lock()
@@ -139,11 +152,13 @@ func (h *hunter) Reproducing(id string, p store.Progress) {
 	}
 }
 
-func hunt(ctx context.Context, machine vm.Config, o BugsOptions, seed uint) (BugsRun, error) {
+// Hunt runs one campaign from nothing, with the bugs switched on. It needs Keep.
+func Hunt(ctx context.Context, machine vm.Config, o BugsOptions, seed uint) (BugsRun, error) {
+	machine.Cmdline += " " + yardstick.Cmdline(o.Bugs...)
 	h := &hunter{BugsOptions: o, run: BugsRun{Seed: seed, Finds: map[string]*Find{}}, ids: map[string]yardstick.Bug{}}
 	cfg := fuzz.Config{Campaign: o.Campaign, VM: machine, ReproShare: o.ReproShare, Listener: h}
 	cfg.Campaign.Seed = uint64(seed)
-	dir := filepath.Join(o.Keep, fmt.Sprint("seed-", seed))
+	dir := o.Workdir(seed)
 	if _, err := os.Stat(dir); err == nil {
 		return h.run, userinput.Errorf("%s exists, and each campaign must start from nothing", dir)
 	}

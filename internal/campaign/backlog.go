@@ -1,7 +1,9 @@
 package campaign
 
 import (
+	"cmp"
 	"context"
+	"math"
 	"slices"
 	"sync"
 
@@ -16,10 +18,19 @@ type candidate struct {
 	prog   *prog.Prog
 	origin string
 	call   int
+	// outcomes are those of the run that it was found in.
+	outcomes []job.Outcome
 	// blocked is set if later calls ran while that call slept, and so may have had a part.
 	blocked bool
 	failed  bool
-	signal  cover.Set[cover.Signal]
+	// sliced is set once a batch has shown that it needs more than its resources.
+	sliced bool
+	// effort is then the cost of the calls on those resources, and cheap is set if they are quicker than most.
+	effort float64
+	cheap  bool
+	// tailless is set once a run with a tail has gone wrong.
+	tailless bool
+	signal   cover.Set[cover.Signal]
 	// leadsTo has the new block behind each signal, or is nil if they lead to none.
 	leadsTo map[cover.Signal]cover.Block
 	// stored is set instead for a recheck. It is only text, since an import may bring tens of thousands.
@@ -30,15 +41,19 @@ type candidate struct {
 }
 
 // worth is the candidate's place in the backlog.
-func (c *candidate) worth() int {
+func (c *candidate) worth() float64 {
+	signal := float64(len(c.signal))
+	if c.effort > 0 {
+		signal = math.Sqrt(signal) / c.effort
+	}
 	switch {
 	case c.failed:
-		return len(c.signal)
-	case c.origin == string(Deep) || c.origin == string(Hints):
+		return signal
+	case c.origin == string(Deep) || c.origin == string(Hints) || c.origin == string(Tail):
 		// The next step of a chain, or of a comparison, is often one block.
-		return len(c.signal) * failedPenalty * 4
+		return signal * failedPenalty * 4
 	}
-	return len(c.signal) * failedPenalty
+	return signal * failedPenalty
 }
 
 // Each candidate holds a whole program. One that is dropped costs little: its signal will show again.
@@ -66,7 +81,7 @@ func (b *backlog) push(c *candidate) (dropped *candidate) {
 		b.stored = append(b.stored, c)
 		return nil
 	}
-	at, _ := slices.BinarySearchFunc(b.found, c, func(a, b *candidate) int { return a.worth() - b.worth() })
+	at, _ := slices.BinarySearchFunc(b.found, c, func(a, b *candidate) int { return cmp.Compare(a.worth(), b.worth()) })
 	if b.found = slices.Insert(b.found, at, c); len(b.found) > maxBacklog {
 		dropped = b.found[0]
 		b.found = slices.Delete(b.found, 0, 1)

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/quern-fuzz/quern/internal/calls"
+	"github.com/quern-fuzz/quern/internal/cover"
 	"github.com/quern-fuzz/quern/internal/finding"
 	"github.com/quern-fuzz/quern/internal/job"
 	"github.com/quern-fuzz/quern/internal/mutate"
@@ -47,6 +48,8 @@ type Config struct {
 	Programs uint64
 	Findings int
 	Disabled []Feature
+	Signal   cover.Kind
+	Weights  mutate.Weights
 	Now      func() time.Time
 	Listener Listener
 }
@@ -77,16 +80,21 @@ type Campaign struct {
 	scheduler scheduler
 	// backlog has the candidates with new blocks, and detours those with only new edges between known ones.
 	// Rechecks are the seeds and the stored inputs that have not run on this kernel.
-	backlog, detours, rechecks *backlog
-	followUps                  followUps
-	hints                      hints
-	frontier, deep             frontier
-	known                      known
+	// Batches have those with new blocks first, and pass on what they cannot confirm.
+	batches, backlog, detours, rechecks *backlog
+	followUps                           followUps
+	hints                               hints
+	frontier, deep                      frontier
+	known                               known
+	// engine is set once the kernel has been asked about its calls, before any triage.
+	engine atomic.Pointer[mutate.Engine]
 	// callsHash stands for the set of enabled calls.
 	callsHash string
 	// The VMs with a number below this get no jobs.
 	borrowed atomic.Int32
-	stop     context.CancelFunc
+	// tails numbers the streams of random numbers of triage.
+	tails atomic.Uint64
+	stop  context.CancelFunc
 
 	mu      sync.Mutex
 	clients []*client
@@ -95,6 +103,10 @@ type Campaign struct {
 
 // New reads what the store holds.
 func New(cfg Config) (*Campaign, error) {
+	if !cfg.has(Signal) {
+		cfg.Signal = cover.Edges
+	}
+	cfg.Store.Signal = cfg.Signal
 	stored, err := cfg.Store.Corpus()
 	if err != nil {
 		return nil, err
@@ -103,7 +115,7 @@ func New(cfg Config) (*Campaign, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Campaign{Config: cfg, signals: newSignals(counts.Flaky), corpus: newCorpus(stored), backlog: newBacklog(), detours: newBacklog(), rechecks: newBacklog()}
+	c := &Campaign{Config: cfg, signals: newSignals(counts.Flaky), corpus: newCorpus(stored), batches: newBacklog(), backlog: newBacklog(), detours: newBacklog(), rechecks: newBacklog()}
 	c.stats.hits = counts.Hits
 	c.scheduler.limit = cfg.Programs
 	c.scheduler.lanes = c.triageLanes()
@@ -129,6 +141,9 @@ func (c *Campaign) Run(ctx context.Context) error {
 	}
 	spawn(func(ctx context.Context) error { return c.Runner.Run(ctx, c.connect) })
 	spawn(c.conduct)
+	for range batchTasks {
+		spawn(c.batchAll)
+	}
 	for range triageTasks {
 		for _, from := range []*backlog{c.backlog, c.detours, c.rechecks} {
 			spawn(func(ctx context.Context) error { return c.triageAll(ctx, from) })
@@ -157,12 +172,18 @@ func (c *Campaign) conduct(ctx context.Context) error {
 		return err
 	}
 	c.Listener.Began(choice)
+	engine := c.NewEngine(choice.Enabled)
+	engine.Files = choice.Files
+	lessons, err := c.Store.Lessons()
+	if err != nil {
+		return err
+	}
+	engine.Recall(lessons.Lessons)
+	c.engine.Store(engine)
 	past, err := c.resume(choice)
 	if err != nil {
 		return err
 	}
-	engine := mutate.New(c.Target, choice.Enabled)
-	engine.Files = choice.Files
 	if !engine.CanGenerate() && past.resumed+len(past.unchecked) == 0 {
 		return errNothingToRun
 	}
@@ -171,7 +192,7 @@ func (c *Campaign) conduct(ctx context.Context) error {
 		c.rechecks.push(next)
 	}
 	past.unchecked = nil
-	c.scheduler.open(c.lanes(engine))
+	c.scheduler.open(c.lanes(engine), lessons.Origins)
 
 	var end <-chan time.Time
 	if c.Duration > 0 {
@@ -192,5 +213,10 @@ func (c *Campaign) conduct(ctx context.Context) error {
 
 func (c *Campaign) checkpoint() error {
 	counts := store.Counts{Hits: c.stats.allHits(), Flaky: c.signals.flaky()}
+	if records := c.scheduler.records(); records != nil && c.has(Adapt) {
+		if err := c.Store.SetLessons(store.Lessons{Origins: records, Lessons: c.engine.Load().Lessons()}); err != nil {
+			return err
+		}
+	}
 	return c.Store.Checkpoint(counts, c.Stats().Effort)
 }

@@ -1,6 +1,7 @@
 package campaign_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -157,7 +158,7 @@ func TestHungProgramsAreNotKept(t *testing.T) {
 func TestDisabledFeaturesDoNotRun(t *testing.T) {
 	b, k := newBench(t), &simulated{}
 	cfg := b.config(k, 5000, "pause")
-	cfg.Disabled = must(campaign.ParseFeatures(strings.Split(campaign.FeatureNames(), ",")))
+	cfg.Disabled = must(campaign.Switch(strings.Split(campaign.FeatureNames(), ","), nil))
 	stats, corpus := b.run(cfg)
 	for origin := range stats.Origins {
 		if !slices.Contains([]string{"generate", "mutate", "triage"}, origin) {
@@ -288,10 +289,54 @@ func TestSeedsStartACampaignWithoutTheCallsThatAreOff(t *testing.T) {
 	// One that adds nothing is tried once for each set of calls.
 	idle := []*prog.Prog{must(prog.Parse(b.target, "seed", []byte("open()\nopen()\nopen()\n")))}
 	for i, skip := range []string{"pause", "pause", "pause ioctl$fancy"} {
+		k = &simulated{patched: true}
 		cfg = b.config(k, enough/10, strings.Fields(skip)...)
 		cfg.Seeds = idle
-		if stats, _ = b.run(cfg); stats.Origins["recheck"].Programs != uint64(1-i%2) {
-			t.Errorf("campaign %d: origins %v", i, stats.Origins)
+		b.run(cfg)
+		if runs := k.count(func(j *job.Job) bool { return j.Origin == "recheck" && bytes.Equal(j.Prog.Text(), idle[0].Text()) }); min(runs, 1) != 1-i%2 {
+			t.Errorf("campaign %d ran it %d times", i, runs)
+		}
+	}
+}
+
+func TestWhatIsLearnedIsStoredAndShown(t *testing.T) {
+	b := newBench(t)
+	stats, _ := b.run(b.config(&simulated{patched: true}, enough, "pause"))
+	var hits uint64
+	for _, y := range stats.Mutators {
+		hits += y.Hits
+	}
+	if stats.Mutators["use"].Tries == 0 || stats.Mutators["integer"].Tries == 0 || hits == 0 || stats.Origins["hints"].Blocks == 0 {
+		t.Errorf("mutators %v, origins %v", stats.Mutators, stats.Origins)
+	}
+	before := must(b.db.Lessons(store.Fuzz))
+	if before.Calls["ioctl$dial"].Influences["ioctl$dial"] == 0 || before.Origins["generate"].Expected == 0 {
+		t.Errorf("learned %+v", before)
+	}
+
+	again := &simulated{patched: true}
+	b.run(b.config(again, 200, "pause"))
+	if after := must(b.db.Lessons(store.Fuzz)); after.Calls["ioctl$dial"].Influences["ioctl$dial"] != before.Calls["ioctl$dial"].Influences["ioctl$dial"] {
+		t.Errorf("after a restart, %+v", after)
+	}
+	if again.count(from("deep")) == 0 || again.count(from("frontier")) == 0 {
+		t.Error("after a restart, no stored input is extended")
+	}
+}
+
+func TestAnotherSignalMeasuresTheCorpusAgain(t *testing.T) {
+	b := newBench(t)
+	_, before := b.run(b.config(&simulated{patched: true}, 5000, "pause"))
+	for _, c := range []struct {
+		signal   cover.Kind
+		disabled []campaign.Feature
+		rechecks bool
+	}{{cover.Ngrams, []campaign.Feature{campaign.Signal}, false}, {cover.BareBlocks, nil, true}, {cover.BareBlocks, nil, false}, {cover.WholeTrace, nil, true}, {cover.Counts, nil, true}} {
+		k := &simulated{patched: true}
+		cfg := b.config(k, 1000, "pause")
+		cfg.Signal, cfg.Disabled = c.signal, c.disabled
+		if _, after := b.run(cfg); k.count(from("recheck")) > 0 != c.rechecks || len(after.Blocks) < len(before.Blocks) {
+			t.Errorf("%v: %d rechecks, and %d of %d blocks", c, k.count(from("recheck")), len(after.Blocks), len(before.Blocks))
 		}
 	}
 }

@@ -29,6 +29,7 @@ type client struct {
 
 func (c *Campaign) connect(vm int) job.Client {
 	cl := &client{Campaign: c, vm: vm, rand: rand.New(rand.NewPCG(c.Seed, uint64(vm))), flushed: c.Now(), tickets: map[*job.Job]ticket{}}
+	cl.recorder.Kind = c.Signal
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.clients = append(c.clients, cl)
@@ -71,10 +72,10 @@ func (c *client) Deliver(r *job.Result) {
 		}
 	} else {
 		c.invalid = 0
-		c.scheduler.settle(t, r)
 		if t.counted {
 			c.count(t.lane, r)
 		}
+		c.scheduler.settle(t, r)
 	}
 	if r.Job.Done != nil {
 		r.Job.Done(r)
@@ -82,7 +83,14 @@ func (c *client) Deliver(r *job.Result) {
 }
 
 func (c *client) count(from *lane, r *job.Result) {
-	c.record(r, from.judged && ranWell(r))
+	judged := r.Job.Tail
+	if from.judged {
+		judged = len(r.Calls)
+	}
+	if !ranWell(r) {
+		judged = 0
+	}
+	c.record(r, judged)
 	now := c.Now()
 	if total := c.stats.ran(r, from.explores, now); total == c.Programs {
 		c.stop()
@@ -96,8 +104,9 @@ func (c *client) count(from *lane, r *job.Result) {
 // ranWell is false for a program that hung or died, which would do so again as a seed.
 func ranWell(r *job.Result) bool { return r.Ending == job.Clean || r.Ending == job.Retired }
 
-// record counts the result's hits, and if it is judged, makes a candidate of each call with new signal.
-func (c *client) record(r *job.Result, judged bool) {
+// record counts the result's hits, and makes a candidate of each call with new signal among so many last ones.
+func (c *client) record(r *job.Result, last int) {
+	var judged bool
 	var opening, detour []cover.Signal
 	var leadsTo map[cover.Signal]cover.Block
 	see := func(s cover.Signal, to cover.Block) bool {
@@ -115,8 +124,10 @@ func (c *client) record(r *job.Result, judged bool) {
 	}
 	var openings []*candidate
 	for i := range r.Calls {
-		c.recorder.Record(r.Calls[i].Trace, see)
+		judged = i >= len(r.Calls)-last
+		r.Calls[i].Rarest = c.recorder.Record(r.Calls[i].Trace, see)
 		if len(opening) > 0 {
+			r.Calls[i].NewBlocks = c.signals.sight(leadsTo)
 			openings = append(openings, candidateOf(r, i, opening, leadsTo))
 		}
 		if len(detour) > 0 {
@@ -124,8 +135,12 @@ func (c *client) record(r *job.Result, judged bool) {
 		}
 		opening, detour, leadsTo = nil, nil, nil
 	}
+	if c.has(Batch) && c.has(Minimize) && len(openings) > 0 {
+		c.propose(c.batches, c.inBulk(r, openings))
+		return
+	}
 	if c.has(Bulk) && len(openings) >= minBulkCalls && c.backlog.size() >= busyBacklog {
-		openings = []*candidate{inBulk(r, openings)}
+		openings = []*candidate{c.inBulk(r, openings)}
 	}
 	for _, next := range openings {
 		c.propose(c.backlog, next)
@@ -134,12 +149,20 @@ func (c *client) record(r *job.Result, judged bool) {
 
 func candidateOf(r *job.Result, call int, signal []cover.Signal, leadsTo map[cover.Signal]cover.Block) *candidate {
 	return &candidate{
-		prog: r.Job.Prog, origin: r.Job.Origin, call: call, signal: cover.NewSet(signal), leadsTo: leadsTo,
+		prog: r.Job.Prog, origin: originOf(r.Job), outcomes: r.Outcomes(), call: call, signal: cover.NewSet(signal), leadsTo: leadsTo,
 		blocked: r.Calls[call].Status.Has(job.Blocked), failed: r.Calls[call].Errno != 0,
 	}
 }
 
-func (c *client) propose(to *backlog, next *candidate) {
+// originOf names what made a job's new calls.
+func originOf(j *job.Job) string {
+	if j.Tail > 0 {
+		return string(Tail)
+	}
+	return j.Origin
+}
+
+func (c *Campaign) propose(to *backlog, next *candidate) {
 	if dropped := to.push(next); dropped != nil {
 		c.signals.release(dropped.signal, false)
 	}

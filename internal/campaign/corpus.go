@@ -8,6 +8,7 @@ import (
 	"github.com/RoaringBitmap/roaring/v2"
 
 	"github.com/quern-fuzz/quern/internal/cover"
+	"github.com/quern-fuzz/quern/internal/mutate"
 	"github.com/quern-fuzz/quern/internal/store"
 	"github.com/quern-fuzz/quern/prog"
 )
@@ -18,13 +19,15 @@ type corpus struct {
 	// inputs has every stored hash, and whether it is among the seeds.
 	inputs map[string]bool
 	seeds  []seed
-	blocks *roaring.Bitmap
+	// targets has those of all the seeds, to be picked by priority.
+	targets frontier
+	blocks  *roaring.Bitmap
 	// unread has the stored inputs until it is known which calls the kernel has.
 	unread []store.Input
 }
 
 type seed struct {
-	prog *prog.Prog
+	mutate.Input
 	cost store.Cost
 }
 
@@ -56,15 +59,16 @@ func (c *corpus) reaches(b cover.Block) bool {
 func (c *corpus) add(hash string, p *prog.Prog, claim store.Claim) (isNew bool, targets []*target) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	whole := seed{mutate.Input{Prog: p, Outcomes: claim.Outcomes}, claim.Cost}
 	for call, blocks := range claim.Blocks {
 		fresh := slices.DeleteFunc(slices.Clone(blocks), func(b cover.Block) bool { return !c.blocks.CheckedAdd(uint32(b)) })
 		if len(fresh) > 0 {
-			targets = append(targets, &target{seed: seed{p, claim.Cost}, call: call, blocks: slices.Clone(fresh)})
+			targets = append(targets, &target{seed: whole, call: call, blocks: slices.Clone(fresh)})
 		}
 	}
 	isSeed, known := c.inputs[hash]
 	if !isSeed {
-		c.inputs[hash], c.seeds = true, append(c.seeds, seed{p, claim.Cost})
+		c.inputs[hash], c.seeds = true, append(c.seeds, whole)
 	}
 	return !known, targets
 }
@@ -76,8 +80,8 @@ func (c *corpus) addSeed(s seed) {
 	c.seeds = append(c.seeds, s)
 }
 
-// pick returns a seed, or nil if there is none. Each gets about the same time, not the same number of mutants.
-func (c *corpus) pick(r *rand.Rand, programs func(store.Cost) float64) *prog.Prog {
+// pick returns a seed, which has no program if there is none. Each gets about the same time, not the same number of mutants.
+func (c *corpus) pick(r *rand.Rand, programs func(store.Cost) float64) mutate.Input {
 	c.mu.Lock()
 	seeds := c.seeds
 	c.mu.Unlock()
@@ -85,10 +89,10 @@ func (c *corpus) pick(r *rand.Rand, programs func(store.Cost) float64) *prog.Pro
 	const fairCost = 0.3
 	for draws := 1; len(seeds) > 0; draws++ {
 		if s := seeds[r.IntN(len(seeds))]; draws == maxDraws || r.Float64()*programs(s.cost) < fairCost {
-			return s.prog
+			return s.Input
 		}
 	}
-	return nil
+	return mutate.Input{}
 }
 
 func (c *corpus) size() (inputs, blocks int) {

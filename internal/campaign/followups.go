@@ -6,7 +6,6 @@ import (
 
 	"github.com/quern-fuzz/quern/internal/job"
 	"github.com/quern-fuzz/quern/internal/mutate"
-	"github.com/quern-fuzz/quern/prog"
 )
 
 // The budgets of one new input.
@@ -23,23 +22,23 @@ type followUps struct {
 }
 
 type followUp struct {
-	prog *prog.Prog
+	mutate.Input
 	call int
 	// done counts the jobs that it has had.
 	done int
 }
 
-func (f *followUps) add(p *prog.Prog, call int, isNew bool, cfg *Config) {
+func (f *followUps) add(in mutate.Input, call int, isNew bool, cfg *Config) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	work := followUp{prog: p, call: call}
+	work := followUp{Input: in, call: call}
 	if isNew && cfg.has(Smash) {
 		f.smashes = append(f.smashes, work)
 	}
 	if cfg.has(Hints) {
 		f.compares = append(f.compares, work)
 	}
-	if cfg.has(Faults) && p.Calls[call].Props.FailNth == 0 {
+	if cfg.has(Faults) && in.Prog.Calls[call].Props.FailNth == 0 {
 		f.faults = append(f.faults, work)
 	}
 }
@@ -79,7 +78,7 @@ func (f *followUps) fault(_ *rand.Rand, has job.Features) *job.Job {
 	if !ok || !has.Faults {
 		return nil
 	}
-	p := mutate.WithFaults(work.prog, work.call, work.done*faultsPerJob+1, faultsPerJob)
+	p := mutate.WithFaults(work.Prog, work.call, work.done*faultsPerJob+1, faultsPerJob)
 	return &job.Job{Prog: p, Done: func(r *job.Result) {
 		if ranWell(r) && r.Calls[len(r.Calls)-1].Status.Has(job.Faulted) {
 			f.again(&f.faults, work, faultJobs)

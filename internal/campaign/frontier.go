@@ -19,15 +19,17 @@ type target struct {
 	failed bool
 	// sought is set if the input was minimized for this call.
 	sought bool
-	picks  uint64
+	// stateful is set if its resources alone have been shown not to be enough.
+	stateful bool
+	picks    uint64
 }
 
 // isDeep reports whether the call got somewhere new because of what other calls had done, and not
 // merely because of its own arguments.
 func (t *target) isDeep() bool {
-	own := make(prog.Mask, len(t.prog.Calls))
+	own := make(prog.Mask, len(t.Prog.Calls))
 	own[t.call] = true
-	return !t.failed && t.prog.WithSources(own).Count(len(own)) < len(own) && len(own) <= maxDeepCalls && t.sought
+	return !t.failed && t.Prog.WithSources(own).Count(len(own)) < len(own) && (len(own) <= maxDeepCalls && t.sought || t.stateful)
 }
 
 const (
@@ -55,7 +57,18 @@ func (f *frontier) add(targets ...*target) {
 	f.targets = append(f.targets, targets...)
 }
 
-func (f *frontier) pick(r *rand.Rand, leastHits func([]cover.Block) uint64, programs func(store.Cost) float64) (best *target) {
+// A scale weighs targets.
+type scale struct {
+	leastHits func([]cover.Block) uint64
+	programs  func(store.Cost) float64
+	// worth is nil if all are worth the same.
+	worth func(*target) float64
+}
+
+// brought grows slowly: beside 32 new blocks there is only two or three times as much to find as beside one.
+func (t *target) brought() float64 { return 1 + math.Log2(float64(len(t.blocks)))/3 }
+
+func (f *frontier) pick(r *rand.Rand, s scale) (best *target) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if len(f.targets) == 0 {
@@ -65,9 +78,12 @@ func (f *frontier) pick(r *rand.Rand, leastHits func([]cover.Block) uint64, prog
 	for range contestants {
 		t := f.targets[r.IntN(len(f.targets))]
 		from := r.IntN(max(len(t.blocks)-sampledBlocks, 0) + 1)
-		had := float64(leastHits(t.blocks[from:min(from+sampledBlocks, len(t.blocks))]) + hitsPerPick*(t.picks+1))
-		if had *= max(programs(t.cost), 0.5); t.failed {
+		had := float64(s.leastHits(t.blocks[from:min(from+sampledBlocks, len(t.blocks))]) + hitsPerPick*(t.picks+1))
+		if had *= max(s.programs(t.cost), 0.5); t.failed {
 			had *= failedPenalty
+		}
+		if s.worth != nil {
+			had /= s.worth(t)
 		}
 		if had < lowest {
 			best, lowest = t, had

@@ -2,7 +2,9 @@ package campaign
 
 import (
 	"math/rand/v2"
+	"slices"
 	"testing"
+	"time"
 
 	"github.com/quern-fuzz/quern/internal/cover"
 	"github.com/quern-fuzz/quern/internal/store"
@@ -16,7 +18,7 @@ func TestFrontierFavoursRareBlocksForAWhile(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 1))
 	pick := func(times int) {
 		for range times {
-			f.pick(r, s.leastHits, func(store.Cost) float64 { return 1 })
+			f.pick(r, scale{leastHits: s.leastHits, programs: func(store.Cost) float64 { return 1 }})
 		}
 	}
 	pick(1)
@@ -26,5 +28,22 @@ func TestFrontierFavoursRareBlocksForAWhile(t *testing.T) {
 	}
 	if pick(900); usual.picks < 300 || common.picks > 5 {
 		t.Errorf("later: usual %d, common %d", usual.picks, common.picks)
+	}
+}
+
+func TestPriorityFollowsNewBlocksRarityAndCost(t *testing.T) {
+	s := stats{hits: cover.Hits{2: 1000}}
+	costing := func(n time.Duration) seed { return seed{cost: store.Cost{Elapsed: n}} }
+	one, many := []cover.Block{1}, slices.Repeat([]cover.Block{1}, 100)
+	plain, rich, common, dear := &target{seed: costing(1), blocks: one}, &target{seed: costing(1), blocks: many},
+		&target{seed: costing(1), blocks: []cover.Block{2}}, &target{seed: costing(5), blocks: one}
+	var f frontier
+	f.add(plain, rich, common, dear)
+	r := rand.New(rand.NewPCG(1, 1))
+	for range 1000 {
+		f.pick(r, scale{s.leastHits, func(c store.Cost) float64 { return float64(c.Elapsed) }, (*target).brought})
+	}
+	if rich.picks < 2*plain.picks || dear.picks == 0 || dear.picks > plain.picks/2 || common.picks > plain.picks/4 {
+		t.Errorf("plain %d, rich %d, common %d, dear %d", plain.picks, rich.picks, common.picks, dear.picks)
 	}
 }

@@ -121,7 +121,7 @@ func (c *Campaign) hint(engine *mutate.Engine, r *rand.Rand, has job.Features) *
 		return c.hints.next(hintRanks)
 	}
 	return &job.Job{
-		Prog: engine.Mark(r, work.prog, work.call), Collect: job.Comparisons, Origin: "compare",
+		Prog: engine.Mark(r, work.Prog, work.call), Collect: job.Comparisons, Origin: "compare",
 		Done: func(r *job.Result) { c.hints.add(r, work.call) },
 	}
 }

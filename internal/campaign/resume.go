@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	"github.com/quern-fuzz/quern/internal/calls"
+	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/internal/mutate"
 	"github.com/quern-fuzz/quern/internal/store"
 	"github.com/quern-fuzz/quern/prog"
 )
@@ -12,7 +14,8 @@ import (
 // resumption sorts the seeds and the stored inputs by what they need.
 type resumption struct {
 	*Campaign
-	enabled []bool
+	enabled  []bool
+	observed map[string]store.Observed
 	// tried has the programs that have added nothing before, or are among the unchecked.
 	tried     map[string]bool
 	unchecked []*candidate
@@ -33,6 +36,9 @@ func (c *Campaign) resume(choice *calls.Choice) (*resumption, error) {
 	if r.tried, err = c.Store.Spent(c.callsHash); err != nil {
 		return nil, err
 	}
+	if r.observed, err = c.Store.Observed(); err != nil {
+		return nil, err
+	}
 	for _, p := range c.Seeds {
 		if p = r.runnable(p); p != nil {
 			r.derive(p, "seed")
@@ -42,7 +48,7 @@ func (c *Campaign) resume(choice *calls.Choice) (*resumption, error) {
 	for _, in := range c.corpus.unread {
 		r.take(in)
 	}
-	c.Seeds, c.corpus.unread = nil, nil
+	c.Seeds, c.corpus.unread, r.observed = nil, nil, nil
 	note := func(n int, what string) {
 		if n > 0 {
 			c.Listener.Note(fmt.Sprintf(what, n))
@@ -51,7 +57,7 @@ func (c *Campaign) resume(choice *calls.Choice) (*resumption, error) {
 	note(r.resumed, "Resuming with %d stored inputs and their coverage")
 	note(len(r.unchecked)-seeds, "%d stored inputs have not run on this kernel with these descriptions, and go through triage first")
 	note(r.unfit, "%d stored inputs do not fit the descriptions; they stay stored, and are not used")
-	note(r.disabled, "%d stored inputs have calls that are not enabled; they stay stored, and are not used")
+	note(r.disabled, "%d stored inputs have calls that are not enabled; they stay stored, and only their other parts are used")
 	note(seeds, "%d seeds that come with the descriptions go through triage first")
 	return r, nil
 }
@@ -63,22 +69,57 @@ func (r *resumption) take(in store.Input) {
 		r.unfit++
 	case slices.ContainsFunc(p.Calls, func(c *prog.Call) bool { return !r.enabled[c.Desc.ID] }):
 		// An imported program often has one call that this kernel lacks.
-		if p = r.runnable(p); p != nil && !in.Claimed {
-			r.derive(p, in.Origin)
-		} else {
+		if in.Claimed {
 			r.disabled++
+			p = r.enabledSlices(p, r.observed[in.Hash])
+		} else if p = r.runnable(p); p == nil {
+			r.disabled++
+		}
+		if p != nil {
+			r.derive(p, in.Origin)
 		}
 	case len(mends) > 0:
 		r.derive(p, in.Origin)
 	case in.Claimed:
 		r.resumed++
 		r.signals.claim(in.Signal)
-		r.corpus.add(in.Hash, p, store.Claim{Cost: in.Cost})
+		seen := r.observed[in.Hash]
+		whole := seed{mutate.Input{Prog: p, Outcomes: seen.Outcomes}, in.Cost}
+		r.corpus.add(in.Hash, p, store.Claim{Cost: in.Cost, Outcomes: seen.Outcomes})
+		r.restore(whole, seen)
 		// Which had their turn is not stored. Doing it again uses only time that new inputs leave over.
-		r.followUps.add(p, len(p.Calls)-1, false, &r.Config)
+		r.followUps.add(whole.Input, len(p.Calls)-1, false, &r.Config)
 	default:
 		r.check(in.Text, in.Origin)
 	}
+}
+
+// restore gives the calls of a stored input that reached new blocks their places again.
+func (r *resumption) restore(whole seed, seen store.Observed) {
+	calls := seen.Openers(len(whole.Prog.Calls))
+	r.engine.Load().Add(whole.Input, calls)
+	for _, call := range calls {
+		t := &target{seed: whole, call: call, blocks: seen.Opened[call], sought: true}
+		t.failed = call < len(whole.Outcomes) && whole.Outcomes[call] == job.Failed
+		if len(calls) > 1 {
+			r.narrow(t)
+		}
+		r.aim(t)
+	}
+}
+
+// enabledSlices returns the calls of an input that reached new blocks and need only enabled calls, with those; or nil.
+// An input may hold what several programs found.
+func (r *resumption) enabledSlices(p *prog.Prog, seen store.Observed) *prog.Prog {
+	kept := make(prog.Mask, len(p.Calls))
+	for _, call := range seen.Openers(len(p.Calls)) {
+		slice := p.WithSources(likelyFor(p, call))
+		kept[call] = !slices.ContainsFunc(p.Only(slice).Calls, func(c *prog.Call) bool { return !r.enabled[c.Desc.ID] })
+	}
+	if !slices.Contains(kept, true) {
+		return nil
+	}
+	return p.Only(p.WithSources(kept))
 }
 
 // runnable returns p without the calls that are not enabled, or nil if that is half of them.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/internal/mutate"
 	"github.com/quern-fuzz/quern/internal/store"
 )
 
@@ -21,7 +22,12 @@ type lane struct {
 	explores, judged bool
 	// capped lanes together run at most maxTriagePercent of the programs, unless the others have none.
 	capped bool
+	// adapts is set if its share follows what it gives for its time.
+	adapts bool
 
+	paid mutate.Record
+	// factor multiplies its share.
+	factor float64
 	// spent is the time that its jobs took, over its share.
 	spent float64
 }
@@ -31,6 +37,8 @@ const (
 	workerCost = 3
 	// A lane that had no work may catch up by this many programs, and no more.
 	maxCredit = 64
+	// How slowly a lane's share follows its gains, and how many typical programs the average follows.
+	laneDoubt, laneMemory, averageMemory = 40, 1500, 1000
 )
 
 // scheduler gives each lane its share by always asking the one that is furthest behind.
@@ -43,6 +51,8 @@ type scheduler struct {
 	opened        bool
 	limit, issued uint64
 	triaged       uint64
+	// average is the recent gain of the lanes that adapt, and as Expected their cost.
+	average mutate.Record
 }
 
 // A ticket is a lane's claim on one job.
@@ -52,13 +62,52 @@ type ticket struct {
 	counted bool
 }
 
-func (s *scheduler) open(lanes []*lane) {
+func (s *scheduler) open(lanes []*lane, records map[string]mutate.Record) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, l := range s.lanes {
 		l.spent = 0
 	}
 	s.lanes, s.opened = append(s.lanes, lanes...), true
+	for _, l := range lanes {
+		l.paid = records[l.name]
+	}
+	s.adapt()
+}
+
+// adapt moves time between the lanes that adapt, and leaves their total alone.
+func (s *scheduler) adapt() {
+	var given, wanted float64
+	for _, l := range s.lanes {
+		if l.adapts {
+			ratio := l.paid.Ratio(1, laneDoubt)
+			l.factor = min(max(ratio*ratio, leastFactor), mostFactor)
+			given, wanted = given+l.share, wanted+l.share*l.factor
+		}
+	}
+	for _, l := range s.lanes {
+		if l.adapts {
+			l.factor *= given / wanted
+		}
+	}
+}
+
+func (l *lane) currentShare() float64 { return l.share * cmp.Or(l.factor, 1) }
+
+// records returns how the lanes that adapt have paid, or nil before they are open.
+func (s *scheduler) records() map[string]mutate.Record {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.opened {
+		return nil
+	}
+	records := map[string]mutate.Record{}
+	for _, l := range s.lanes {
+		if l.adapts {
+			records[l.name] = l.paid
+		}
+	}
+	return records
 }
 
 // next returns a job of the neediest lane that has one.
@@ -111,7 +160,7 @@ func (s *scheduler) issue(l *lane, counted bool) ticket {
 	for _, other := range s.lanes {
 		other.spent = max(other.spent, l.spent-maxCredit*float64(s.typical))
 	}
-	l.spent += float64(s.typical) / l.share
+	l.spent += float64(s.typical) / l.currentShare()
 	if l.capped && counted {
 		s.triaged++
 	}
@@ -139,11 +188,35 @@ func (s *scheduler) settle(t ticket, r *job.Result) {
 		s.typical = max(s.typical+s.typical/256*time.Duration(cmp.Compare(r.Elapsed, s.typical)), 10*time.Microsecond)
 	}
 	cost.Retires = cost.Retires || r.Job.Isolation != job.AnyWorker
-	t.lane.spent += (s.weigh(cost)*float64(s.typical) - float64(t.paid)) / t.lane.share
+	// A tail is not triage's to pay for.
+	own := 1.0
+	if r.Job.Tail > 0 {
+		own -= float64(r.Job.Tail) / float64(len(r.Calls))
+	}
+	t.lane.spent += (own*s.weigh(cost)*float64(s.typical) - float64(t.paid)) / t.lane.currentShare()
+	if t.lane.adapts {
+		gain, programs := gainOf(r), s.weigh(cost)
+		t.lane.paid = t.lane.paid.Plus(gain, programs*s.average.Ratio(1, 1), laneMemory)
+		s.average = s.average.Plus(gain, programs, averageMemory+s.average.Gained)
+		s.adapt()
+	}
+}
+
+func gainOf(r *job.Result) (gain float64) {
+	for i := range r.Calls {
+		gain += mutate.Worth(r.Calls[i].NewBlocks)
+	}
+	return gain
 }
 
 func costOf(r *job.Result) store.Cost {
 	return store.Cost{Elapsed: r.Elapsed, Retires: r.Ending != job.Clean}
+}
+
+func (s *scheduler) workerTime() time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return workerCost * s.typical
 }
 
 // programs returns a cost as a number of typical programs.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/quern-fuzz/quern/internal/cover"
 	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/internal/mutate"
 )
 
 // spend runs jobs that take a fixed time for each lane, and returns how many each got.
@@ -33,7 +34,7 @@ func testLane(name string, share float64, explores bool, hasWork *bool) *lane {
 func TestLanesShareTime(t *testing.T) {
 	always, sometimes := true, false
 	s := &scheduler{lanes: []*lane{testLane("triage", 0.3, false, &sometimes)}}
-	s.open([]*lane{testLane("quick", 0.5, true, &always), testLane("slow", 0.2, true, &always)})
+	s.open([]*lane{testLane("quick", 0.5, true, &always), testLane("slow", 0.2, true, &always)}, nil)
 	takes := map[string]time.Duration{"triage": 2 * time.Millisecond, "quick": time.Millisecond, "slow": 10 * time.Millisecond}
 
 	got := spend(s, 10_000, takes)
@@ -68,5 +69,34 @@ func TestBacklogKeepsTheRichest(t *testing.T) {
 		if c, _ := b.pop(t.Context()); len(c.signal) != want {
 			t.Fatalf("got %d signals, want %d", len(c.signal), want)
 		}
+	}
+}
+
+func TestTimeGoesToTheLaneThatPays(t *testing.T) {
+	always := true
+	open := func(records map[string]mutate.Record) *scheduler {
+		lanes := []*lane{testLane("rich", 0.1, true, &always), testLane("poor", 0.3, true, &always), testLane("fixed", 0.1, true, &always)}
+		lanes[0].adapts, lanes[1].adapts = true, true
+		s := &scheduler{}
+		s.open(lanes, records)
+		return s
+	}
+	run := func(s *scheduler, jobs int) map[string]float64 {
+		got := map[string]float64{}
+		for range jobs {
+			j, t := s.next(nil, job.Features{})
+			r := &job.Result{Job: j, Elapsed: time.Millisecond, Calls: make([]job.Call, 1)}
+			if t.lane.name == "rich" {
+				r.Calls[0].NewBlocks = 1
+			}
+			s.settle(t, r)
+			got[t.lane.name] += 1 / float64(jobs)
+		}
+		return got
+	}
+	first := open(nil)
+	run(first, 3000)
+	if got := run(open(first.records()), 100); got["rich"] < 0.4 || got["poor"] < 0.1 || math.Abs(got["fixed"]-0.2) > 0.02 {
+		t.Errorf("the next campaign starts with the shares %v", got)
 	}
 }

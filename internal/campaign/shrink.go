@@ -1,13 +1,13 @@
 package campaign
 
 import (
-	"context"
 	"slices"
 
 	"github.com/quern-fuzz/quern/internal/cover"
 	"github.com/quern-fuzz/quern/internal/job"
 	"github.com/quern-fuzz/quern/internal/least"
 	"github.com/quern-fuzz/quern/prog"
+	"github.com/quern-fuzz/quern/syzlang"
 )
 
 // How many runs go to dropping calls, after the guesses from dependencies.
@@ -16,7 +16,8 @@ const removalBudget = 10
 // shrinker looks for a small part of a candidate that has its signal.
 type shrinker struct {
 	*candidate
-	exec   job.Executor
+	run    func(kept prog.Mask) (*job.Result, error)
+	kind   cover.Kind
 	wanted cover.Set[cover.Signal]
 }
 
@@ -28,11 +29,11 @@ type trial struct {
 	found  cover.Set[cover.Signal]
 }
 
-func (s *shrinker) try(ctx context.Context, kept prog.Mask) (trial, error) {
+func (s *shrinker) try(kept prog.Mask) (trial, error) {
 	t := trial{kept: kept, call: kept.Count(s.call)}
 	var err error
-	if t.result, err = s.exec.Execute(ctx, &job.Job{Prog: s.prog.Only(kept), Origin: "triage"}); err == nil && ranWell(t.result) {
-		t.found = cover.Found(s.wanted, t.result.Calls[t.call].Trace)
+	if t.result, err = s.run(kept); err == nil && ranWell(t.result) {
+		t.found = s.kind.Found(s.wanted, t.result.Calls[t.call].Trace)
 	}
 	return t, err
 }
@@ -47,7 +48,7 @@ func likelyFor(p *prog.Prog, call int) prog.Mask {
 }
 
 // shrink returns errFlaky if none of the signal comes back.
-func (s *shrinker) shrink(ctx context.Context, minimize bool) (trial, error) {
+func (s *shrinker) shrink(minimize bool) (trial, error) {
 	n := len(s.prog.Calls)
 	all := slices.Repeat(prog.Mask{true}, n)
 	needed, likely := make(prog.Mask, n), likelyFor(s.prog, s.call)
@@ -62,8 +63,12 @@ func (s *shrinker) shrink(ctx context.Context, minimize bool) (trial, error) {
 
 	// From the least to the most, stopping at the first that has everything. Most often that is the first.
 	var best trial
-	for _, kept := range slices.CompactFunc([]prog.Mask{s.prog.WithSources(likely), s.prog.WithNeighbours(likely, all), all}, slices.Equal) {
-		t, err := s.try(ctx, kept)
+	guesses := slices.CompactFunc([]prog.Mask{s.prog.WithSources(likely), s.prog.WithNeighbours(likely, all), all}, slices.Equal)
+	if s.sliced && len(guesses) > 1 {
+		guesses = guesses[1:]
+	}
+	for _, kept := range guesses {
+		t, err := s.try(kept)
 		if err != nil {
 			return t, err
 		}
@@ -78,11 +83,26 @@ func (s *shrinker) shrink(ctx context.Context, minimize bool) (trial, error) {
 		return best, errFlaky
 	}
 	s.wanted = best.found
-	return s.dropCalls(ctx, best, needed)
+	return s.dropCalls(best, needed)
+}
+
+// lesson sorts the calls before the candidate's that give it no resource: those that the best trial needed, and the rest.
+func (s *shrinker) lesson(best trial) (needed, spare []*syzlang.Call) {
+	sources := s.prog.WithSources(likelyFor(s.prog, s.call))
+	for i, c := range s.prog.Calls[:s.call] {
+		switch {
+		case sources[i]:
+		case !best.kept[i]:
+			spare = append(spare, c.Desc)
+		case best.result.Calls[best.kept.Count(i)].Outcome() != job.Failed:
+			needed = append(needed, c.Desc)
+		}
+	}
+	return needed, spare
 }
 
 // dropCalls tries to do without the calls that are not needed for certain, many at a time.
-func (s *shrinker) dropCalls(ctx context.Context, best trial, needed prog.Mask) (_ trial, err error) {
+func (s *shrinker) dropCalls(best trial, needed prog.Mask) (_ trial, err error) {
 	var spare []int
 	for i := range needed {
 		if best.kept[i] && !needed[i] {
@@ -102,7 +122,7 @@ func (s *shrinker) dropCalls(ctx context.Context, best trial, needed prog.Mask) 
 		}
 		budget--
 		var t trial
-		if t, err = s.try(ctx, kept); err != nil || len(t.found) < len(s.wanted) {
+		if t, err = s.try(kept); err != nil || len(t.found) < len(s.wanted) {
 			return false
 		}
 		best = t

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/RoaringBitmap/roaring/v2"
+
 	"github.com/quern-fuzz/quern/internal/cover"
 )
 
@@ -22,6 +24,8 @@ const (
 type signals struct {
 	mu  sync.Mutex
 	all map[cover.Signal]signalEntry
+	// sighted has the blocks that have made a candidate.
+	sighted roaring.Bitmap
 }
 
 type signalEntry struct {
@@ -53,6 +57,18 @@ func (s *signals) see(signal cover.Signal, take bool) signalState {
 	return unseen
 }
 
+// sight returns how many of some blocks make a candidate for the first time.
+func (s *signals) sight(blocks map[cover.Signal]cover.Block) (first int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, b := range blocks {
+		if s.sighted.CheckedAdd(uint32(b)) {
+			first++
+		}
+	}
+	return first
+}
+
 // unclaimed returns the part of a set that the corpus does not have.
 func (s *signals) unclaimed(set cover.Set[cover.Signal]) cover.Set[cover.Signal] {
 	s.mu.Lock()
@@ -77,7 +93,9 @@ func (s *signals) release(set cover.Set[cover.Signal], tried bool) {
 		if e.pending = false; tried && !e.claimed {
 			e.failures++
 		}
-		s.all[signal] = e
+		if s.all[signal] = e; e == (signalEntry{}) {
+			delete(s.all, signal)
+		}
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/quern-fuzz/quern/internal/cover"
 	"github.com/quern-fuzz/quern/internal/finding"
 	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/internal/mutate"
 	"github.com/quern-fuzz/quern/internal/store"
 )
 
@@ -23,6 +24,8 @@ type Stats struct {
 	NewInputs uint64 `json:"new_inputs"`
 	// Origins tell where the programs came from.
 	Origins map[string]Yield `json:"origins"`
+	// Mutators tell what each way to change a program gave.
+	Mutators map[string]mutate.Yield `json:"mutators"`
 	// Endings count the programs by how they ended. After any but "clean", the worker was replaced.
 	Endings map[string]uint64 `json:"endings"`
 	// Of the calls: those that succeeded, that blocked, and whose trace was cut short.
@@ -49,6 +52,8 @@ type Yield struct {
 	Programs uint64  `json:"programs"`
 	Seconds  float64 `json:"guest_seconds"`
 	Kept     uint64  `json:"kept"`
+	// Blocks counts those that nothing had reached, before triage.
+	Blocks uint64 `json:"blocks"`
 }
 
 type stats struct {
@@ -62,7 +67,10 @@ type stats struct {
 func (c *Campaign) Stats() Stats {
 	s := c.stats.snapshot(c.Now())
 	s.Corpus, s.Blocks = c.corpus.size()
-	s.Candidates = c.backlog.size() + c.detours.size() + c.rechecks.size()
+	s.Candidates = c.batches.size() + c.backlog.size() + c.detours.size() + c.rechecks.size()
+	if s.Mutators = map[string]mutate.Yield{}; c.engine.Load() != nil {
+		s.Mutators = c.engine.Load().Yields()
+	}
 	return s
 }
 
@@ -109,9 +117,12 @@ func (s *stats) ran(r *job.Result, explores bool, now time.Time) (total uint64) 
 		total = s.Programs
 		count(&s.NewInputs, explores && r.Job.Collect == job.Blocks)
 		y := s.Origins[r.Job.Origin]
-		s.Origins[r.Job.Origin] = Yield{y.Programs + 1, y.Seconds + r.Elapsed.Seconds(), y.Kept}
+		y.Programs, y.Seconds = y.Programs+1, y.Seconds+r.Elapsed.Seconds()
+		s.Origins[r.Job.Origin] = y
+		y = s.Origins[originOf(r.Job)]
 		s.Endings[r.Ending.String()]++
 		for i := range r.Calls {
+			y.Blocks += uint64(r.Calls[i].NewBlocks)
 			status := r.Calls[i].Status
 			made := status.Has(job.Started) && !status.Has(job.Refused)
 			count(&s.Calls, made)
@@ -120,6 +131,7 @@ func (s *stats) ran(r *job.Result, explores bool, now time.Time) (total uint64) 
 			count(&s.Overflowed, status.Has(job.Overflowed))
 			count(&s.Refused, status.Has(job.Refused))
 		}
+		s.Origins[originOf(r.Job)] = y
 	})
 	return total
 }

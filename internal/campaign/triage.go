@@ -7,12 +7,14 @@ import (
 
 	"github.com/quern-fuzz/quern/internal/cover"
 	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/internal/mutate"
 	"github.com/quern-fuzz/quern/internal/store"
 	"github.com/quern-fuzz/quern/prog"
 )
 
 // Each task waits for one job at a time, behind a VM's whole queue, so it takes many to use triage's share.
-const triageTasks = 16
+// With more for batches, each would take a candidate before there were several.
+const triageTasks, batchTasks = 16, 4
 
 func (c *Campaign) triageAll(ctx context.Context, from *backlog) error {
 	for {
@@ -24,6 +26,9 @@ func (c *Campaign) triageAll(ctx context.Context, from *backlog) error {
 			err = c.recheck(ctx, next)
 		} else {
 			c.dropOvertaken(next)
+			if next.sliced && (next.cheap || !c.has(Bulk) || from.size() < busyBacklog) {
+				next = c.split(next)
+			}
 			if next.seen != nil {
 				err = c.confirm(ctx, next)
 			} else {
@@ -58,8 +63,10 @@ func (c *Campaign) triage(ctx context.Context, exec job.Executor, next *candidat
 	if len(wanted) == 0 {
 		return nil
 	}
-	s := shrinker{exec: exec, candidate: next, wanted: wanted}
-	best, err := s.shrink(ctx, c.has(Minimize))
+	s := shrinker{candidate: next, kind: c.Signal, wanted: wanted, run: func(kept prog.Mask) (*job.Result, error) {
+		return c.trial(ctx, exec, next, kept, job.AnyWorker)
+	}}
+	best, err := s.shrink(c.has(Minimize))
 	if err != nil {
 		return err
 	}
@@ -68,16 +75,20 @@ func (c *Campaign) triage(ctx context.Context, exec job.Executor, next *candidat
 		return nil
 	}
 	p := best.result.Job.Prog
-	fresh, err := exec.Execute(ctx, &job.Job{Prog: p, Isolation: job.FreshWorker, Origin: "triage"})
+	fresh, err := c.trial(ctx, exec, next, best.kept, job.FreshWorker)
 	if err != nil {
 		return err
 	}
-	if !ranWell(fresh) || len(cover.Found(wanted, fresh.Calls[best.call].Trace)) == 0 {
+	if !ranWell(fresh) || len(c.Signal.Found(wanted, fresh.Calls[best.call].Trace)) == 0 {
 		return errFlaky
+	}
+	if c.has(Minimize) {
+		needed, spare := s.lesson(best)
+		c.engine.Load().Minimized(p.Calls[best.call].Desc, needed, spare)
 	}
 	opened, err := c.keep(p.Text(), next.origin, best.result, fresh, best.call)
 	for _, call := range opened {
-		c.followUps.add(p, call, true, &c.Config)
+		c.followUps.add(mutate.Input{Prog: p, Outcomes: fresh.Outcomes()}, call, true, &c.Config)
 	}
 	return err
 }
@@ -101,13 +112,13 @@ func (c *Campaign) recheck(ctx context.Context, next *candidate) error {
 		}
 	}
 	_, err = c.keep(next.stored, next.origin, results[0], results[1], -1)
-	c.followUps.add(p, len(p.Calls)-1, false, &c.Config)
+	c.followUps.add(mutate.Input{Prog: p, Outcomes: results[1].Outcomes()}, len(p.Calls)-1, false, &c.Config)
 	return err
 }
 
 // adds reports whether a result has signal that the corpus lacks.
 func (c *Campaign) adds(r *job.Result) bool {
-	return slices.ContainsFunc(r.Calls, func(call job.Call) bool { return len(c.signals.unclaimed(cover.Signals(call.Trace))) > 0 })
+	return slices.ContainsFunc(r.Calls, func(call job.Call) bool { return len(c.signals.unclaimed(c.Signal.Signals(call.Trace))) > 0 })
 }
 
 // A longer program claims only the call that it was kept for. Its others deserve shorter inputs of their own.
@@ -116,7 +127,7 @@ const maxClaimingCalls = 6
 // keep claims what two runs of a program have in common, for all its calls if call is -1.
 // It returns the calls that have opened new blocks.
 func (c *Campaign) keep(text []byte, origin string, used, fresh *job.Result, call int) (opened []int, err error) {
-	claim := store.Claim{Text: text, Origin: origin, Cost: costOf(used)}
+	claim := store.Claim{Text: text, Origin: origin, Cost: costOf(used), Outcomes: fresh.Outcomes()}
 	var signal []cover.Signal
 	for i := range used.Calls {
 		a, b := used.Calls[i].Trace, fresh.Calls[i].Trace
@@ -124,7 +135,7 @@ func (c *Campaign) keep(text []byte, origin string, used, fresh *job.Result, cal
 			a = nil
 		}
 		claim.Blocks = append(claim.Blocks, cover.Blocks(a).Intersect(cover.Blocks(b)))
-		signal = append(signal, cover.Found(c.signals.unclaimed(cover.Signals(a)), b)...)
+		signal = append(signal, c.Signal.Found(c.signals.unclaimed(c.Signal.Signals(a)), b)...)
 	}
 	claim.Signal = cover.NewSet(signal)
 	if len(claim.Signal) == 0 && !c.corpus.has(prog.Hash(text)) {
@@ -147,11 +158,13 @@ func (c *Campaign) admit(p *prog.Prog, claim store.Claim) ([]*target, error) {
 		return nil, err
 	}
 	isNew, targets := c.corpus.add(hash, p, claim)
+	var opened []int
+	newBlocks := 0
+	for _, t := range targets {
+		opened, newBlocks = append(opened, t.call), newBlocks+len(t.blocks)
+	}
+	c.engine.Load().Add(mutate.Input{Prog: p, Outcomes: claim.Outcomes}, opened)
 	if isNew {
-		newBlocks := 0
-		for _, t := range targets {
-			newBlocks += len(t.blocks)
-		}
 		c.stats.kept(claim.Origin)
 		c.Listener.Kept(hash, newBlocks)
 	}
@@ -159,6 +172,7 @@ func (c *Campaign) admit(p *prog.Prog, claim store.Claim) ([]*target, error) {
 }
 
 func (c *Campaign) aim(t *target) {
+	c.corpus.targets.add(&target{seed: t.seed, call: t.call, blocks: t.blocks, failed: t.failed})
 	if t.isDeep() {
 		c.deep.add(t)
 	} else {

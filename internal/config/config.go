@@ -36,6 +36,9 @@ type Config struct {
 	Calls         []string `toml:"calls"`
 	SkipCalls     []string `toml:"skip_calls"`
 	Disable       []string `toml:"disable"`
+	Enable        []string `toml:"enable"`
+	Signal        string   `toml:"signal"`
+	Weights       string   `toml:"weights"`
 	Findings      uint16   `toml:"findings"`
 	Suppress      []string `toml:"suppress"`
 	OnFinding     string   `toml:"on_finding"`
@@ -88,11 +91,11 @@ func Read(path string) ([]byte, error) { return userinput.ReadText(path, maxSize
 
 // Decode takes the text of the file at path. Paths in it count from that file's directory.
 func Decode(path string, text []byte) (Config, error) {
-	cfg, err := parse(path, text)
+	cfg, err := Parse[Config](path, text)
 	if err != nil {
 		return Config{}, userinput.Bad(err)
 	}
-	paths := []*string{&cfg.Kernel, &cfg.Workdir, &cfg.BenchFile, &cfg.VM.Disk}
+	paths := []*string{&cfg.Kernel, &cfg.Workdir, &cfg.BenchFile, &cfg.Weights, &cfg.VM.Disk}
 	parameters := make([]string, len(cfg.Modules))
 	for i, module := range cfg.Modules {
 		if at := moduleParameter.FindStringIndex(module); at != nil {
@@ -124,8 +127,9 @@ func Decode(path string, text []byte) (Config, error) {
 	return cfg, nil
 }
 
-func parse(name string, text []byte) (Config, error) {
-	var cfg Config
+// Parse reads any TOML text that has only the keys of T. Its errors name the file and the place.
+func Parse[T any](name string, text []byte) (T, error) {
+	var cfg T
 	err := toml.NewDecoder(bytes.NewReader(text)).DisallowUnknownFields().Decode(&cfg)
 	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
 		var all []error

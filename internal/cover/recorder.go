@@ -1,24 +1,31 @@
 package cover
 
+import "math"
+
 // Recorder counts the hits of one VM and notices its new signal. Every PC that a VM runs passes
 // through here, so it takes no lock and does one table look-up a PC.
 type Recorder struct {
+	Kind  Kind
 	slots []slot
 	used  int
 	trace uint32
-	// Hits of edges that were dropped from the table.
+	// Hits of keys that were dropped from the table.
 	spilled Hits
 }
 
 type slot struct {
-	edge uint64
-	hits uint64
-	// The last trace in which the edge was reported, or settled.
-	reported uint32
+	key  key
+	hits uint32
+	// The last trace that had the key, which is zero in a free slot, and how many have had it.
+	trace, traces uint32
+	// runs counts in that trace.
+	runs uint16
+	// settled has the bits of stepOf, and firstRun.
+	settled uint16
 }
 
 const (
-	settled  = ^uint32(0)
+	firstRun = 1
 	minSlots = 1 << 12
 	// Many times the edges of a large kernel. Only garbage from a guest gets this far.
 	maxSlots = 1 << 22
@@ -28,38 +35,46 @@ const (
 type Hits map[Block]uint64
 
 // Record counts a call's trace. It calls unsettled once for each signal of the trace, with the block
-// that it leads to, except those for which unsettled has returned false before.
-func (r *Recorder) Record(trace []Block, unsettled func(Signal, Block) bool) {
-	r.trace = r.trace%(settled-1) + 1
-	var from Block
+// that it leads to, except those for which unsettled has returned false before. It returns how many
+// traces, this one included, have had the rarest of its edges, blocks or n-grams.
+func (r *Recorder) Record(trace []Block, unsettled func(Signal, Block) bool) (rarest uint32) {
+	r.trace, rarest = r.trace%math.MaxUint32+1, math.MaxUint32
+	var w way
 	for _, to := range trace {
 		if r.used*2 >= len(r.slots) {
 			r.grow()
 		}
-		s := r.find(edge(from, to))
-		from = to
+		s := r.find(w.next(r.Kind, to))
 		s.hits++
-		if s.reported == settled || s.reported == r.trace {
-			continue
-		}
-		s.reported = r.trace
-		if !unsettled(signalOf(s.edge), to) {
-			s.reported = settled
+		switch {
+		case s.trace != r.trace:
+			s.trace, s.traces, s.runs = r.trace, s.traces+1, 1
+			if rarest = min(rarest, s.traces); s.settled&firstRun == 0 && !unsettled(s.key.signal(), to) {
+				s.settled |= firstRun
+			}
+		case r.Kind == Counts && s.runs < math.MaxUint16:
+			s.runs++
+			if step := stepOf(s.runs); step&^s.settled != 0 && !unsettled(s.key.again(s.runs), to) {
+				s.settled |= step
+			}
 		}
 	}
+	if r.Kind == WholeTrace && len(trace) > 0 {
+		unsettled(hashOf(trace), trace[0])
+	}
+	return rarest
 }
 
-// A slot is free while it has never been reported.
-func (r *Recorder) find(edge uint64) *slot {
+func (r *Recorder) find(k key) *slot {
 	mask := uint32(len(r.slots) - 1)
-	for i := uint32(signalOf(edge)); ; i++ {
+	for i := uint32(k.signal()); ; i++ {
 		s := &r.slots[i&mask]
-		if s.reported == 0 {
-			s.edge = edge
+		if s.trace == 0 {
+			s.key = k
 			r.used++
 			return s
 		}
-		if s.edge == edge {
+		if s.key == k {
 			return s
 		}
 	}
@@ -73,13 +88,13 @@ func (r *Recorder) grow() {
 	old := r.slots
 	r.slots, r.used = make([]slot, max(minSlots, 2*len(old))), 0
 	for _, s := range old {
-		if s.reported != 0 {
-			*r.find(s.edge) = s
+		if s.trace != 0 {
+			*r.find(s.key) = s
 		}
 	}
 }
 
-// TakeHits returns the hits since it was last called.
+// TakeHits returns the hits since it was last called, which must be before any block has run 2³² times.
 func (r *Recorder) TakeHits() Hits {
 	hits := r.spilled
 	if hits == nil {
@@ -88,7 +103,7 @@ func (r *Recorder) TakeHits() Hits {
 	r.spilled = nil
 	for i := range r.slots {
 		if s := &r.slots[i]; s.hits != 0 {
-			hits[Block(s.edge)] += s.hits
+			hits[Block(s.key)] += uint64(s.hits)
 			s.hits = 0
 		}
 	}

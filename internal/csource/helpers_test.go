@@ -60,12 +60,12 @@ func generate(t *testing.T, r *rand.Rand, count int, want func(*syzlang.Call) bo
 			enabled = append(enabled, c)
 		}
 	}
-	engine := mutate.New(target(t), enabled)
+	engine := mutate.New(target(t), enabled, mutate.Parts{})
 	programs := make([]*prog.Prog, count)
 	for i := range programs {
-		programs[i] = engine.Generate(r)
+		programs[i] = engine.Generate(r).Prog
 		for range r.IntN(3) {
-			programs[i] = engine.Mutate(r, mutate.Seed{Prog: programs[i]})
+			programs[i] = engine.Mutate(r, mutate.Seed{Input: mutate.Input{Prog: programs[i]}}).Prog
 		}
 	}
 	return programs

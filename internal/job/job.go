@@ -29,6 +29,8 @@ type Job struct {
 	Seed uint32
 	// Origin names what made the job.
 	Origin string
+	// Tail is how many of the last calls are a new input, in a job whose others are not.
+	Tail int
 	// Done, if set, is called by the client with the result, which it may not keep.
 	Done func(*Result)
 }
@@ -121,6 +123,10 @@ type Call struct {
 	Comparisons []Comparison
 	// Output has the bytes behind each pointer that the kernel may write through, in argument order.
 	Output [][]byte
+	// These are the client's to set, before it calls Done: how many of its blocks nothing had reached, and how
+	// many calls have run the rarest part of its trace.
+	NewBlocks int
+	Rarest    uint32
 }
 
 // Comparison is one comparison that the kernel made.

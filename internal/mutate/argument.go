@@ -1,6 +1,8 @@
 package mutate
 
 import (
+	"cmp"
+	"math"
 	"slices"
 
 	"github.com/quern-fuzz/quern/prog"
@@ -13,19 +15,89 @@ const (
 	maxGrownElems = 64
 )
 
-// changeable returns the places of a call whose value is ours to choose.
-func changeable(c *prog.Call) []prog.Place {
-	var places []prog.Place
-	var above []prog.Arg
-	c.Walk(func(a prog.Arg, at prog.Place) bool {
+// A place is where a value lies that is ours to choose.
+type place struct {
+	prog.Place
+	// arg is the number of the argument that holds it.
+	arg, depth int
+	// field is the nearest at or above it.
+	field *syzlang.Field
+}
+
+func changeable(c *prog.Call) []place {
+	var places []place
+	var above []place
+	arg := -1
+	c.Walk(func(_ prog.Arg, at prog.Place) bool {
+		for len(above) > 0 && *above[len(above)-1].Slot != at.Parent {
+			above = above[:len(above)-1]
+		}
+		if at.Parent == nil {
+			arg++
+		}
+		here := place{at, arg, len(above), at.Field}
+		if at.Field == nil {
+			here.field = above[len(above)-1].field
+		}
 		if placeWeight(at) > 0 {
-			places = append(places, at)
+			places = append(places, here)
 		}
 		// A new value nests up to maxNesting below its place, and all must stay within prog.MaxDepth.
-		above = append(above[:slices.Index(above, at.Parent)+1], a)
+		above = append(above, here)
 		return len(above) < maxNesting
 	})
 	return places
+}
+
+// Chance is that of a change to one value.
+type Chance struct {
+	Mutator Mutator
+	// Field is the nearest at or above the value.
+	Field  *syzlang.Field
+	Weight float64
+}
+
+// Chances has one for each value of a call that can be changed, before anything is fitted or learned.
+func (e *Engine) Chances(c *prog.Call) map[prog.Arg]Chance {
+	chances := map[prog.Arg]Chance{}
+	for _, at := range changeable(c) {
+		chances[*at.Slot] = e.chance(at)
+	}
+	return chances
+}
+
+// urge is how much a change at a place is wanted.
+func (b *builder) urge(at place) float64 {
+	chance := b.chance(at)
+	return chance.Weight * b.weights[chance.Mutator] * cmp.Or(b.Weights.Fields[at.field], 1)
+}
+
+func (e *Engine) chance(at place) Chance {
+	t := (*at.Slot).Type()
+	m, _ := MutatorOf(t)
+	weight := float64(placeWeight(at.Place))
+	if f := e.types[t]; e.parts.Arguments && f != nil && m != Pointer && m != Length && m != Resource {
+		const mostVariety = 16 * usualVariety
+		weight *= math.Sqrt(min(max(f.variety, 1), mostVariety) / usualVariety)
+	}
+	return Chance{m, at.field, weight}
+}
+
+// changeOne changes one of some places of the open call. It reports whether its lengths are to be right.
+func (b *builder) changeOne(places []place) (lengths bool) {
+	at := weighted(b.dice, places, b.urge)
+	m, _ := MutatorOf((*at.Slot).Type())
+	b.current().arg = at.arg
+	why := "has another value"
+	const crossOdds = 0.5
+	odds := crossOdds * b.weights[Cross] / b.weights[m]
+	if (m == Array || m == Option || m == Pointer || m == Bytes) && b.parts.Graft && len(places) < maxCallValues && b.Float64()*(1+odds) < odds && b.cross(at) {
+		m, why = Cross, "is taken from an input in which the call worked"
+	} else {
+		b.change(at.Place)
+	}
+	b.steps = append(b.steps, Step{Mutator: m, Calls: []*prog.Call{b.current().call}, field: at.field, why: why})
+	return m != Length
 }
 
 // placeWeight is low where a change mostly makes the call fail at its first check.
@@ -114,6 +186,9 @@ func (b *builder) nudged(a *prog.Int) uint64 {
 	}
 	switch t := a.Of.(type) {
 	case *syzlang.Flags:
+		if b.parts.Flags && b.types[t] != nil {
+			return b.changedFlags(t, a.Val)
+		}
 		if t.Bitmask && b.percent(70) {
 			return (a.Val ^ pick(b.dice, t.Values).Val) & scalar.Mask()
 		}
@@ -147,11 +222,15 @@ func (b *builder) changeData(d *prog.Data, dir syzlang.Dir) {
 
 func (b *builder) resize(g *prog.Group, dir syzlang.Dir) {
 	t, n := g.Of.(*syzlang.Array), uint64(len(g.Elems))
-	full := n >= maxGrownElems || t.Ranged && n >= t.MaxLen
-	if n > t.MinLen && (full || b.percent(35)) {
+	if n > t.MinLen && (isFull(g) || b.percent(35)) {
 		i := b.IntN(len(g.Elems))
 		g.Elems = slices.Delete(g.Elems, i, i+1)
 		return
 	}
 	g.Elems = slices.Insert(g.Elems, b.IntN(len(g.Elems)+1), b.value(t.Elem, dir))
+}
+
+func isFull(g *prog.Group) bool {
+	t, n := g.Of.(*syzlang.Array), uint64(len(g.Elems))
+	return n >= maxGrownElems || t.Ranged && n >= t.MaxLen
 }

@@ -1,11 +1,8 @@
 package mutate
 
 import (
-	"bytes"
 	"encoding/binary"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/quern-fuzz/quern/prog"
 	"github.com/quern-fuzz/quern/syzlang"
@@ -20,6 +17,8 @@ func (b *builder) buffer(t *syzlang.Buffer, dir syzlang.Dir) *prog.Data {
 	}
 	var content []byte
 	switch {
+	case len(t.Values) > 0 && b.types[t] != nil:
+		content = []byte(t.Values[b.among(b.types[t], b.types[t].usable)])
 	case len(t.Values) > 0:
 		content = []byte(pick(b.dice, t.Values))
 	case t.Kind == syzlang.Filename:
@@ -76,38 +75,6 @@ func (b *builder) word() string {
 		word[i] = letters[b.IntN(len(letters))]
 	}
 	return string(word)
-}
-
-// filename stays inside the program's own directory, where everything is undone afterwards.
-func (b *builder) filename() string {
-	name := "/file" + strconv.Itoa(min(b.IntN(3), b.IntN(3)))
-	switch n := b.IntN(100); {
-	case n < 6:
-		return "."
-	case n < 7:
-		const nameMax = 255
-		return "./" + strings.Repeat("a", nameMax+b.IntN(2))
-	case n < 8:
-		return ""
-	case len(b.files) == 0 || n < 25:
-		return "." + name
-	case n < 35:
-		return pick(b.dice, b.files) + name
-	}
-	return pick(b.dice, b.files)
-}
-
-// appendFiles adds the relative paths that a call mentions.
-func appendFiles(files []string, c *prog.Call) []string {
-	c.Walk(func(a prog.Arg, _ prog.Place) bool {
-		if d, ok := a.(*prog.Data); ok && d.Of.Kind != syzlang.Blob && bytes.HasPrefix(d.Bytes, []byte("./")) {
-			if name, _, _ := bytes.Cut(d.Bytes, []byte{0}); !slices.Contains(files, string(name)) {
-				files = append(files, string(name))
-			}
-		}
-		return true
-	})
-	return files
 }
 
 // garble makes a few small changes to some bytes, in place where it can.

@@ -1,8 +1,6 @@
 package mutate
 
 import (
-	"slices"
-
 	"github.com/quern-fuzz/quern/prog"
 	"github.com/quern-fuzz/quern/syzlang"
 )
@@ -23,60 +21,68 @@ const (
 
 // builder makes calls and values for one place in a program.
 type builder struct {
-	*Engine
-	dice
+	*mutation
+	// state is that after the calls before that place, and those in made.
+	state
 	// made has the new calls that go at that place, and room says how many more may be begun.
 	made []*prog.Call
 	room int
+	// spent is the cost of made.
+	spent float64
 	// bytes counts those in the buffers of made.
-	bytes int
-	// What the calls before that place, and those in made, have named.
-	live    []variable
-	files   []string
-	passed  []passed
+	bytes   int
 	nextVar prog.Var
-	// focus has the variables that calls should prefer.
-	focus []variable
-	// open has the calls under construction: each but the first makes a resource for the one before.
+	// focus has the variables that all calls should prefer, and prefer those that the next is meant for.
+	focus, prefer []prog.Var
+	// open has the calls under construction: each but the first makes something for the one before.
 	open []openCall
 }
 
-type variable struct {
-	name prog.Var
-	kind *syzlang.Resource
-}
-
 type openCall struct {
-	desc                             *syzlang.Call
+	// call is nil for a loose value. Its arguments from number arg on may not be there yet.
+	call *prog.Call
+	arg  int
+	// isNew is set if it is made from nothing.
+	isNew                            bool
 	uses                             []prog.Var
 	pointers, nesting, values, bytes int
 }
 
+func (o *openCall) base() string {
+	if o.call == nil {
+		return ""
+	}
+	return o.call.Desc.Base
+}
+
 // builderAt returns a builder for the place before call number at.
-func (e *Engine) builderAt(d dice, p *prog.Prog, at int) *builder {
-	b := &builder{Engine: e, dice: d, room: MaxCalls - len(p.Calls), nextVar: p.NextVar()}
-	for _, c := range p.Calls[:at] {
+func (m *mutation) builderAt(at int) *builder {
+	b := &builder{mutation: m, room: MaxCalls - len(m.p.Calls), nextVar: m.p.NextVar()}
+	for _, c := range m.p.Calls[:at] {
 		b.learn(c)
 	}
 	return b
 }
 
-func (b *builder) learn(c *prog.Call) {
-	c.Defs(func(v prog.Var, kind *syzlang.Resource) { b.live = append(b.live, variable{v, kind}) })
-	b.files = appendFiles(b.files, c)
-	b.passed = appendPassed(b.passed, c)
-}
-
 func (b *builder) current() *openCall { return &b.open[len(b.open)-1] }
+
+// begin opens a call that is to be added.
+func (b *builder) begin(c *prog.Call) {
+	b.room--
+	b.open = append(b.open, openCall{call: c})
+}
 
 // call adds a call to made, after any that make its resources.
 func (b *builder) call(desc *syzlang.Call) *prog.Call {
-	b.room--
 	c := &prog.Call{Desc: desc, Args: make([]prog.Arg, len(desc.Args))}
-	b.open = append(b.open, openCall{desc: desc})
+	from := len(b.made)
+	b.begin(c)
+	b.current().isNew = true
 	for i, f := range desc.Args {
+		b.current().arg = i
 		c.Args[i] = b.value(f.Type, syzlang.In)
 	}
+	b.records[desc.ID].burden.add(b.CostOf(b.made[from:]), 1, burdenMemory)
 	b.add(c, true)
 	return c
 }
@@ -85,6 +91,7 @@ func (b *builder) call(desc *syzlang.Call) *prog.Call {
 func (b *builder) add(c *prog.Call, lengths bool) {
 	b.finish(c, lengths)
 	b.made = append(b.made, c)
+	b.spent, b.dearest = b.spent+b.extraCost(c.Desc), max(b.dearest, b.costs.of(c.Desc))
 	b.learn(c)
 }
 
@@ -151,7 +158,7 @@ func (b *builder) number(t syzlang.ScalarType) (v uint64, free bool) {
 		}
 		return b.integer(t.Bits), true
 	case *syzlang.Flags:
-		return b.flags(t), true
+		return b.flagsOf(t), true
 	case *syzlang.Proc:
 		return b.Uint64N(t.Count), true
 	}
@@ -174,6 +181,11 @@ func (b *builder) pointer(t *syzlang.Ptr) *prog.Pointer {
 	case b.IntN(200) == 0:
 		return b.special(t)
 	}
+	if t.Dir == syzlang.In {
+		if elem := b.boundAddress(t.Elem); elem != nil {
+			return &prog.Pointer{Of: t, Elem: elem}
+		}
+	}
 	if t.Dir == syzlang.In && b.current().pointers == 0 && b.current().nesting <= 1 {
 		if elem := b.echo(t.Elem); elem != nil {
 			return &prog.Pointer{Of: t, Elem: elem}
@@ -195,7 +207,9 @@ func (b *builder) vma(t *syzlang.Vma) *prog.Pointer {
 		pages = min(b.within(pages-1, t.MinPages, t.MaxPages, vmaZonePages), areaPages)
 	}
 	first := vmaZoneStart + b.Uint64N(vmaZonePages)
-	if b.percent(2) {
+	if start, count, ok := b.mappedPage(); ok {
+		first, pages = start, max(min(pages, count), t.MinPages)
+	} else if b.percent(2) {
 		first = 0 // under the pointees of later calls
 	}
 	return &prog.Pointer{Of: t, Addr: min(first, areaPages-pages) * prog.PageSize, Span: pages * prog.PageSize}
@@ -214,89 +228,4 @@ func (b *builder) array(t *syzlang.Array, dir syzlang.Dir) *prog.Group {
 		g.Elems[i] = b.value(t.Elem, dir)
 	}
 	return g
-}
-
-// resource uses a variable if one fits, and else makes one with a call of its own.
-func (b *builder) resource(t *syzlang.ResourceRef) *prog.Res {
-	kind := t.Resource
-	special := 2
-	if t.Optional || len(kind.Special) > 1 {
-		special = 20
-	}
-	v := prog.NoVar
-	switch {
-	case kind == prog.AnyResource:
-		v = b.reuse(func(*syzlang.Resource) bool { return true })
-	case b.percent(special):
-	case b.percent(3):
-		// The kernel must also cope with a descriptor of the wrong kind.
-		root := kind
-		for root.Parent != nil {
-			root = root.Parent
-		}
-		v = b.reuse(func(have *syzlang.Resource) bool { return have.Is(root) })
-	default:
-		v = b.obtain(kind)
-	}
-	if v == prog.NoVar {
-		return &prog.Res{Of: t, Val: pick(b.dice, kind.Special).Val}
-	}
-	b.current().uses = append(b.current().uses, v)
-	return &prog.Res{Of: t, Use: v}
-}
-
-func (b *builder) obtain(kind *syzlang.Resource) prog.Var {
-	old := b.reuse(func(have *syzlang.Resource) bool { return have.Is(kind) })
-	renew := 4
-	if slices.Contains(b.current().uses, old) {
-		renew = 75 // a call that takes two is seldom meant to get the same twice
-	}
-	if old != prog.NoVar && !b.percent(renew) {
-		return old
-	}
-	makers := b.makers[kind.ID]
-	if len(b.open) > 2 {
-		makers = b.simplest[kind.ID]
-	}
-	if b.room <= 0 || len(makers) == 0 {
-		return old
-	}
-	var yielded []prog.Var
-	b.call(b.choose(b.dice, makers)).Defs(func(v prog.Var, have *syzlang.Resource) {
-		if have.Is(kind) {
-			yielded = append(yielded, v)
-		}
-	})
-	if len(yielded) == 0 {
-		return old
-	}
-	return pick(b.dice, yielded)
-}
-
-// reuse picks a live variable. A call that prepares for another should work on that one's
-// resources; any call should prefer what it has not got yet, and the newer.
-func (b *builder) reuse(fits func(*syzlang.Resource) bool) prog.Var {
-	var focused, shared, unused, all []prog.Var
-	for _, v := range b.live {
-		if !fits(v.kind) {
-			continue
-		}
-		all = append(all, v.name)
-		if slices.Contains(b.current().uses, v.name) {
-			continue
-		}
-		unused = append(unused, v.name)
-		if slices.Contains(b.focus, v) && b.percent(85) {
-			focused = append(focused, v.name)
-		}
-		if len(b.open) > 1 && slices.Contains(b.open[len(b.open)-2].uses, v.name) {
-			shared = append(shared, v.name)
-		}
-	}
-	for _, names := range [...][]prog.Var{focused, shared, unused, all} {
-		if len(names) > 0 {
-			return names[b.late(len(names))]
-		}
-	}
-	return prog.NoVar
 }

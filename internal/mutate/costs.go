@@ -2,6 +2,7 @@ package mutate
 
 import (
 	"math"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -45,32 +46,41 @@ func newCosts(calls int) *costs {
 	return &costs{relative: make([]atomic.Uint32, calls), made: make([]atomic.Uint32, calls), calls: make([]estimate, calls)}
 }
 
-// Observe tells the engine how long a program took, from which it learns to choose slow calls less often.
-func (e *Engine) Observe(p *prog.Prog, elapsed time.Duration) {
+// observe takes how long a program took.
+func (c *costs) observe(p *prog.Prog, elapsed time.Duration) {
 	if len(p.Calls) == 0 || elapsed <= 0 {
 		return
 	}
-	c := e.costs
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.seconds, c.count = c.seconds+elapsed.Seconds(), c.count+float64(len(p.Calls))
 	average := c.seconds / c.count
-	surprise, variance := elapsed.Seconds(), 0.0
+	// A call that is made n times has one estimate, whose error counts n times over.
+	var made []*syzlang.Call
+	var times []float64
 	for _, call := range p.Calls {
-		est := &c.calls[call.Desc.ID]
+		i := slices.Index(made, call.Desc)
+		if i < 0 {
+			i, made, times = len(made), append(made, call.Desc), append(times, 0)
+		}
+		times[i]++
+	}
+	surprise, variance := elapsed.Seconds(), noise*float64(len(p.Calls))
+	for i, call := range made {
+		est := &c.calls[call.ID]
 		if est.variance == 0 {
 			*est = estimate{average, firstVariance}
 		}
-		surprise -= est.seconds
-		variance += est.variance + noise
+		surprise -= times[i] * est.seconds
+		variance += times[i] * times[i] * est.variance
 	}
 	surprise = min(surprise, maxSurprise*average)
-	for _, call := range p.Calls {
-		est := &c.calls[call.Desc.ID]
-		c.made[call.Desc.ID].Add(1)
-		gain := est.variance / variance
-		*est = estimate{max(est.seconds+gain*surprise, 0), (1-gain)*est.variance + drift}
-		c.relative[call.Desc.ID].Store(math.Float32bits(float32(est.seconds / average)))
+	for i, call := range made {
+		est := &c.calls[call.ID]
+		c.made[call.ID].Add(uint32(times[i]))
+		gain := times[i] * est.variance / variance
+		*est = estimate{max(est.seconds+gain*surprise, 0), (1-gain*times[i])*est.variance + drift}
+		c.relative[call.ID].Store(math.Float32bits(float32(est.seconds / average)))
 	}
 }
 
@@ -78,25 +88,18 @@ func (c *costs) of(call *syzlang.Call) float64 {
 	return float64(math.Float32frombits(c.relative[call.ID].Load()))
 }
 
-// choose picks one of some calls.
-func (e *Engine) choose(d dice, from []*syzlang.Call) *syzlang.Call {
-	for {
-		c := pick(d, from)
-		if u := d.Float64(); u < leastChance || u*e.costs.of(c) < fairCost {
-			return c
-		}
-	}
+// chance is how often a call is taken when it comes up.
+func (c *costs) chance(call *syzlang.Call) float64 {
+	return max(fairCost/max(c.of(call), fairCost), leastChance)
 }
 
-// neglected picks a call that has been made less than others. The corpus favours subsystems with much
-// code, and a small one would otherwise be left once its blocks are known.
-func (e *Engine) neglected(d dice) *syzlang.Call {
-	const contestants = 3
-	least := e.choose(d, e.calls)
-	for range contestants - 1 {
-		if c := e.choose(d, e.calls); e.costs.made[c.ID].Load() < e.costs.made[least.ID].Load() {
-			least = c
-		}
+// UsualCost is the CostOf an average call.
+const UsualCost = stepCost + 1
+
+// CostOf estimates what some calls add to a program.
+func (e *Engine) CostOf(calls []*prog.Call) (cost float64) {
+	for _, c := range calls {
+		cost += stepCost + e.costs.of(c.Desc)
 	}
-	return least
+	return cost
 }

@@ -119,3 +119,28 @@ func (d dice) fill(b []byte) {
 		copy(b[at:], bytes[:])
 	}
 }
+
+// weighted picks in proportion to weights, of which one must be above zero.
+func weighted[T any](d dice, from []T, weight func(T) float64) (picked T) {
+	total := 0.0
+	for _, item := range from {
+		if w := weight(item); w > 0 {
+			if total += w; d.Float64()*total <= w {
+				picked = item
+			}
+		}
+	}
+	return picked
+}
+
+// sample is weighted among a bounded number of items, so that long lists cost no more than short ones.
+func sample[T any](d dice, from []T, weight func(T) float64) T {
+	var drawn [48]T
+	if len(from) <= len(drawn) {
+		return weighted(d, from, weight)
+	}
+	for i := range drawn {
+		drawn[i] = pick(d, from)
+	}
+	return weighted(d, drawn[:], weight)
+}

@@ -57,7 +57,7 @@ func engineOf(t *testing.T, names string) *Engine {
 	for name := range strings.FieldsSeq(names) {
 		enabled = append(enabled, target.Call(name))
 	}
-	return New(target, enabled)
+	return New(target, enabled, everything)
 }
 
 // descent visits the calls of some programs and their mutants.
@@ -65,9 +65,9 @@ func descent(t *testing.T, e *Engine, visit func(*prog.Prog, *prog.Call)) {
 	t.Helper()
 	r := seeded(1)
 	for range 20 {
-		p := e.Generate(r)
+		p := e.Generate(r).Prog
 		for range 5 {
-			if p = e.Mutate(r, Seed{Prog: p}); p.Validate() != nil {
+			if p = e.Mutate(r, seedOf(p)).Prog; p.Validate() != nil {
 				t.Fatal(p.Validate())
 			}
 			for _, c := range p.Calls {
@@ -158,7 +158,7 @@ func TestImagesAreDamagedWhereTheyHaveContent(t *testing.T) {
 	p := parse(t, e, `syz_mount_image(&AUTO='./m\x00', AUTO, &AUTO="$`+base64.StdEncoding.EncodeToString(prog.Deflate(image))+`")`)
 	damaged := 0
 	for range 50 {
-		mutant := e.Mutate(r, Seed{Prog: p})
+		mutant := e.Mutate(r, seedOf(p)).Prog
 		got, err := prog.Inflate(mutant.Calls[0].Args[2].(*prog.Pointer).Elem.(*prog.Data).Bytes)
 		if err != nil || len(got) != len(image) || !bytes.Equal(got[:4096], image[:4096]) || !bytes.Equal(got[4096+32:], image[4096+32:]) {
 			t.Fatalf("%v\n%s", err, mutant.Text())

@@ -5,24 +5,28 @@ import (
 	"slices"
 
 	"github.com/quern-fuzz/quern/prog"
-	"github.com/quern-fuzz/quern/syzlang"
 )
 
 const (
-	// A wrong call may undo a state, so shorter runs are tried as often as the longest.
+	// A wrong call may undo a state, so unless calls are chosen by that, shorter runs are tried as often as the longest.
 	longestRun = 32
 	// What a run may cost, in average calls.
 	runCost      = 16
 	maxTwinCalls = 8
 )
 
-// Extend returns a copy of p with a run of calls beside call number target: variations of it, and other
+// Extend returns a copy of an input with a run of calls beside call number target: variations of it, and other
 // calls on its resources. They find those made and prepared, so each costs a fraction of a program.
-func (e *Engine) Extend(r *rand.Rand, p *prog.Prog, target int) *prog.Prog {
-	m := e.begin(r, Seed{Prog: p})
+func (e *Engine) Extend(r *rand.Rand, in Input, target int) Mutant {
+	m := e.begin(r, Seed{Input: in})
 	model := m.p.Calls[target]
 	// The same run may end otherwise on a resource that was made otherwise.
-	if m.percent(40) && (m.percent(50) || !m.rename()) && target > 0 {
+	switch {
+	case e.parts.Graft && m.percent(10) && m.graftAt(target):
+	case !m.percent(40) || m.percent(50) && m.rename() || target == 0:
+	case e.parts.Complexity:
+		m.changeArgument(m.complex(target))
+	default:
 		m.changeArgument(m.IntN(target))
 	}
 	target = slices.Index(m.p.Calls, model)
@@ -33,25 +37,39 @@ func (e *Engine) Extend(r *rand.Rand, p *prog.Prog, target int) *prog.Prog {
 	case n < 30:
 		at = len(m.p.Calls)
 	}
-	b := m.builderAt(m.dice, m.p, at)
+	m.run(target, at)
+	return m.mutant()
+}
+
+// Append is Extend with the run at the end, and no change before it.
+func (e *Engine) Append(r *rand.Rand, in Input, target int) Mutant {
+	m, head := e.begin(r, Seed{Input: in}), len(in.Prog.Calls)
+	m.run(target, head)
+	keepApart(m.p.Calls[head:])
+	return Mutant{m.p, m.steps}
+}
+
+func (m *mutation) run(target, at int) {
+	model, b := m.p.Calls[target], m.builderAt(at)
 	b.room = max(b.room, longestRun/2)
 	b.focusOn(model)
-	variations := pick(m.dice, []int{10, 30, 85})
-	if model.Desc.Attrs.NoGenerate && m.CanGenerate() {
-		variations = 0
-	}
 	// A call that brings an image is too dear to repeat.
 	before := slices.DeleteFunc(slices.Clone(m.p.Calls[:at]), func(c *prog.Call) bool { return c.Desc.Attrs.NoGenerate })
-	spent := 0.0
-	if at > target && target < maxTwinCalls && m.percent(15) {
+	if at > target && target < maxTwinCalls && m.Float64()*100 < m.weights[Twin] {
 		before = append(before, b.twin(m.p.Calls[:target+1])...)
 		b.focusOn(before[len(before)-1])
 	}
-	for n := longestRun >> max(m.IntN(4)-1, 0); n > 0 && b.room > 0 && spent < runCost && len(m.p.Calls)+len(b.made) < 2*MaxCalls; n-- {
+	odds := m.oddsToVary(model)
+	b.spent = 0
+	length := longestRun >> max(m.IntN(4)-1, 0)
+	if m.parts.Resources {
+		length = longestRun
+	}
+	for n := length; n > 0 && b.room > 0 && b.spent < runCost && len(m.p.Calls)+len(b.made) < 2*MaxCalls; n-- {
 		made := len(b.made)
 		switch {
-		case !m.percent(variations) && m.CanGenerate():
-			b.call(b.taker(model))
+		case m.Float64()*(1+odds) >= odds && m.CanGenerate():
+			b.addCall([]*prog.Call{model})
 		case len(before) > 0 && m.percent(25):
 			b.vary(pick(m.dice, before))
 		case made > 0 && m.percent(25):
@@ -59,13 +77,18 @@ func (e *Engine) Extend(r *rand.Rand, p *prog.Prog, target int) *prog.Prog {
 		default:
 			b.vary(model)
 		}
-		for _, c := range b.made[made:] {
-			spent += e.costs.of(c.Desc)
-		}
 	}
 	m.p.Calls = slices.Insert(m.p.Calls, at, b.made...)
 	m.p.FixUses()
-	return laidOut(m.p)
+}
+
+// oddsToVary are those of a variation against another call. They differ from run to run, since either may undo the other.
+func (m *mutation) oddsToVary(model *prog.Call) float64 {
+	if model.Desc.Attrs.NoGenerate && m.CanGenerate() {
+		return 0
+	}
+	percent := pick(m.dice, []float64{10, 30, 85})
+	return percent / (100 - percent) * m.weights[Vary] / Vary.DefaultWeight()
 }
 
 // twin adds copies of some calls that make and use resources of their own, as a peer would.
@@ -74,43 +97,29 @@ func (b *builder) twin(calls []*prog.Call) (added []*prog.Call) {
 	shiftVars(twins.Calls, b.nextVar)
 	b.nextVar = max(b.nextVar, twins.NextVar())
 	for _, c := range twins.Calls {
-		b.room--
-		b.open = append(b.open, openCall{})
+		b.begin(c)
 		// Makers stay as they are, or the twin would seldom be alike.
 		b.add(c, len(c.Desc.Takes) > 0 && b.percent(70) && b.alter(c))
 	}
+	b.note(Twin, "these do again what the calls before them did, with resources of their own", nil, twins.Calls...)
 	return twins.Calls
 }
 
 // focusOn makes new calls prefer the resources that c takes or has made.
 func (b *builder) focusOn(c *prog.Call) {
-	var names []prog.Var
-	c.Uses(func(a *prog.Res) { names = append(names, a.Use) })
-	c.Defs(func(v prog.Var, _ *syzlang.Resource) { names = append(names, v) })
+	names := varsOf(c)
 	for _, v := range b.live {
-		if slices.Contains(names, v.name) {
-			b.focus = append(b.focus, v)
+		if slices.Contains(names, v.name) && v.usable() {
+			b.focus = append(b.focus, v.name)
 		}
 	}
 }
 
-// taker picks a call for a resource in focus, or else one that is related to c.
-func (b *builder) taker(c *prog.Call) *syzlang.Call {
-	if taker := b.pathTaker(b.dice, c.Desc); taker != nil {
-		return taker
-	}
-	if len(b.focus) == 0 {
-		return b.related(b.dice, []*prog.Call{c})
-	}
-	return b.takerOf(b.dice, pick(b.dice, b.focus).kind)
-}
-
 // copyOf opens a copy of c that names no results.
 func (b *builder) copyOf(c *prog.Call) *prog.Call {
-	b.room--
-	b.open = append(b.open, openCall{})
 	c = anonymous(c)
 	c.Props = prog.Props{}
+	b.begin(c)
 	return c
 }
 
@@ -128,8 +137,10 @@ func anonymous(c *prog.Call) *prog.Call {
 
 // vary adds a copy of c with a few values changed, or now and then none.
 func (b *builder) vary(c *prog.Call) {
+	from := len(b.made)
 	c = b.copyOf(c)
 	b.add(c, b.percent(92) && b.alter(c))
+	b.note(Vary, "it is a variation of an earlier", c.Desc, b.made[from:]...)
 }
 
 // alter changes a few values of the open call. It reports whether its lengths are to be right.
@@ -139,10 +150,7 @@ func (b *builder) alter(c *prog.Call) (lengths bool) {
 		if len(places) == 0 {
 			break
 		}
-		at := weighted(b.dice, places, placeWeight)
-		_, isLen := (*at.Slot).Type().(*syzlang.Len)
-		lengths = !isLen
-		if b.change(at); lengths {
+		if lengths = b.changeOne(places); lengths {
 			c.FixConditions(b.value)
 			c.FixLengths()
 		}

@@ -32,9 +32,10 @@ const bound = "r0 = socket()\nr1 = socket()\nlisten(r1, 0x1)\nbind(r0, &(0x7f000
 func TestExtendWorksOnTheTargetsResource(t *testing.T) {
 	e, r := engineFor(t, sockets), seeded(1)
 	p := parse(t, e, bound)
+	e.parts = Parts{}
 	var added, focused, connects, matching int
 	for range 300 {
-		extended := e.Extend(r, p, 3)
+		extended := e.Extend(r, Input{Prog: p}, 3).Prog
 		for _, c := range extended.Calls[3:] {
 			c.Uses(func(a *prog.Res) {
 				if added++; a.Use == extended.Calls[0].Ret {
@@ -96,7 +97,7 @@ func TestFieldsThatAreComparedAsOneWord(t *testing.T) {
 
 func TestRenameKeepsAMatch(t *testing.T) {
 	e := engineFor(t, sockets)
-	m := e.begin(seeded(1), Seed{Prog: parse(t, e, bound+"connect(r1, &AUTO={0x5eed5eed, 0x2})\nconnect(r1, &AUTO={0x7, 0x7})")})
+	m := e.begin(seeded(1), seedOf(parse(t, e, bound+"connect(r1, &AUTO={0x5eed5eed, 0x2})\nconnect(r1, &AUTO={0x7, 0x7})")))
 	address := func(i int) prog.Arg { return m.p.Calls[i].Args[1].(*prog.Pointer).Elem }
 	renamed, text := m.rename(), string(m.p.Text())
 	if !renamed || strings.Contains(text, "0x5eed5eed") || !strings.Contains(text, "{0x7, 0x7}") || !reflect.DeepEqual(address(3), address(4)) {

@@ -16,10 +16,10 @@ const maxMarks = 12
 // Mark returns p up to call number target, and then copies of that call, in each of which one value is
 // another. A comparison that changes along with a value leaves no doubt where its operand came from.
 func (e *Engine) Mark(r *rand.Rand, p *prog.Prog, target int) *prog.Prog {
-	m := e.begin(r, Seed{Prog: p})
+	m := e.begin(r, Seed{Input: Input{Prog: p}})
 	m.p.Calls = m.p.Calls[:target+1]
 	model := m.p.Calls[target]
-	b := m.builderAt(m.dice, m.p, target+1)
+	b := m.builderAt(target + 1)
 	order := m.Perm(len(markable(model)))
 	for _, i := range order[:min(len(order), maxMarks, prog.MaxCalls-len(m.p.Calls))] {
 		c := b.copyOf(model)

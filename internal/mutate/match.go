@@ -36,7 +36,7 @@ func appendPassed(all []passed, c *prog.Call) []passed {
 func (b *builder) echo(t syzlang.Type) prog.Arg {
 	var fitting []prog.Arg
 	for _, p := range b.passed {
-		if p.Elem.Type() == t && p.to.Desc != b.current().desc {
+		if p.Elem.Type() == t && (!b.current().isNew || p.to.Desc != b.current().call.Desc) {
 			fitting = append(fitting, p.Elem)
 		}
 	}
@@ -61,18 +61,21 @@ func (m *mutation) rename() bool {
 			continue
 		}
 		// With no call before it and no room, the new value takes no resource.
-		b := &builder{Engine: m.Engine, dice: m.dice, open: []openCall{{}}}
+		b := &builder{mutation: m, open: []openCall{{}}}
 		value := b.value(old.Type(), syzlang.In)
 		if reflect.DeepEqual(value, old) {
 			continue
 		}
+		var renamed []*prog.Call
 		for _, p := range sharing {
 			p.Elem = prog.CloneArg(value)
 			p.to.FixConditions(prog.Default)
 			p.to.FixLengths()
 			p.to.FixConditions(prog.Default)
 			p.to.Pack()
+			renamed = append(renamed, p.to)
 		}
+		m.note(Rename, "these shared a value, and still do", nil, renamed...)
 		m.p.FixUses()
 		return true
 	}

@@ -4,23 +4,14 @@ import (
 	"math/rand/v2"
 	"slices"
 
+	"github.com/quern-fuzz/quern/internal/job"
 	"github.com/quern-fuzz/quern/prog"
-	"github.com/quern-fuzz/quern/syzlang"
 )
 
-// A mutator makes one change, or returns false if it finds none to make.
-type mutator struct {
-	name   string
-	weight int
-	apply  func(*mutation) bool
-}
-
-var mutators = []mutator{
-	{"insert", 45, (*mutation).insert},
-	{"argument", 35, (*mutation).argument},
-	{"splice", 15, (*mutation).splice},
-	{"rename", 5, (*mutation).rename},
-	{"remove", 5, (*mutation).remove},
+// changers has the mutators of whole programs. Each makes one change, or returns false if it finds none to make.
+var changers = map[Mutator]func(*mutation) bool{
+	Insert: (*mutation).insert, Argument: (*mutation).argument, Splice: (*mutation).splice,
+	Rename: (*mutation).rename, Remove: (*mutation).remove, Graft: (*mutation).graft,
 }
 
 const (
@@ -33,7 +24,7 @@ const (
 
 // Seed is a program to mutate.
 type Seed struct {
-	Prog *prog.Prog
+	Input
 	// Frozen calls, and those that make their resources, stay as they are, and no call is added before the last.
 	Frozen prog.Mask
 	// Donor, if set, supplies other programs to take calls from.
@@ -43,15 +34,27 @@ type Seed struct {
 type mutation struct {
 	*Engine
 	dice
-	p     *prog.Prog
-	donor func(*rand.Rand) *prog.Prog
+	journal
+	// dearest is the highest cost of a call so far.
+	dearest  float64
+	weights  [mutators]float64
+	p        *prog.Prog
+	outcomes map[*prog.Call]job.Outcome
+	donor    func(*rand.Rand) *prog.Prog
 	// The frozen calls, in order. Pointers stay true while calls come and go.
 	frozen []*prog.Call
 }
 
 func (e *Engine) begin(r *rand.Rand, seed Seed) *mutation {
 	m := &mutation{Engine: e, dice: dice{r}, p: seed.Prog.Clone(), donor: seed.Donor}
+	for i := range m.weights {
+		m.weights[i] = e.weight(Mutator(i))
+	}
 	m.p.NameOutputs()
+	m.outcomes = make(map[*prog.Call]job.Outcome, len(seed.Outcomes))
+	for i, c := range m.p.Calls {
+		m.outcomes[c], m.dearest = seed.outcome(i), max(m.dearest, e.costs.of(c.Desc))
+	}
 	if seed.Frozen != nil {
 		for i, frozen := range m.p.WithSources(seed.Frozen) {
 			if frozen {
@@ -63,26 +66,26 @@ func (e *Engine) begin(r *rand.Rand, seed Seed) *mutation {
 }
 
 // Mutate returns a changed copy of the seed.
-func (e *Engine) Mutate(r *rand.Rand, seed Seed) *prog.Prog {
+func (e *Engine) Mutate(r *rand.Rand, seed Seed) Mutant {
 	m := e.begin(r, seed)
+	from := []Mutator{Insert, Argument, Splice, Rename, Remove}
+	if e.parts.Graft {
+		from = append(from, Graft)
+	}
 	for range maxAttempts {
-		if weighted(m.dice, mutators, func(m mutator) int { return m.weight }).apply(m) && !m.percent(continuePercent) {
+		if changers[weighted(m.dice, from, e.weight)](m) && !m.percent(continuePercent) {
 			break
 		}
 	}
-	return laidOut(m.p)
+	return m.mutant()
 }
 
-func weighted[T any](d dice, from []T, weight func(T) int) T {
-	total := 0
-	for _, item := range from {
-		total += weight(item)
+// either picks one of two mutators by their weights.
+func (m *mutation) either(a, b Mutator) Mutator {
+	if m.Float64()*(m.weights[a]+m.weights[b]) < m.weights[a] {
+		return a
 	}
-	i := 0
-	for left := d.IntN(total); left >= weight(from[i]); i++ {
-		left -= weight(from[i])
-	}
-	return from[i]
+	return b
 }
 
 // firstGap is the first index at which a call may be added.
@@ -113,11 +116,13 @@ func (m *mutation) insert() bool {
 		return false
 	}
 	at := m.gap()
-	b := m.builderAt(m.dice, m.p, at)
-	context := slices.Clone(m.p.Calls[:at])
+	b := m.builderAt(at)
+	near := slices.Clone(m.p.Calls[:at])
 	for more := true; more; more = b.room > 0 && m.percent(burstPercent) {
-		context = append(context, b.call(m.related(m.dice, context)))
+		b.addCall(near)
+		near = append(near, b.made[len(b.made)-1])
 	}
+	m.note(Insert, "calls are added", nil, b.made...)
 	m.p.Calls = slices.Insert(m.p.Calls, at, b.made...)
 	return true
 }
@@ -130,12 +135,19 @@ func (m *mutation) splice() bool {
 	if donor == nil || len(donor.Calls) == 0 {
 		return false
 	}
-	graft := donor.Clone()
-	graft.Calls = graft.Calls[:min(len(graft.Calls), MaxCalls-len(m.p.Calls))]
-	graft.NameOutputs()
-	shiftVars(graft.Calls, m.p.NextVar())
-	m.p.Calls = slices.Insert(m.p.Calls, m.gap(), graft.Calls...)
+	added := donor.Clone()
+	added.Calls = added.Calls[:min(len(added.Calls), MaxCalls-len(m.p.Calls))]
+	added.NameOutputs()
+	shiftVars(added.Calls, m.p.NextVar())
+	m.note(Splice, "another input is added whole", nil, added.Calls...)
+	m.p.Calls = slices.Insert(m.p.Calls, m.gap(), added.Calls...)
 	return true
+}
+
+// Join moves the calls of other to the end of p, with variables of their own.
+func Join(p, other *prog.Prog) {
+	shiftVars(other.Calls, p.NextVar())
+	p.Calls = append(p.Calls, other.Calls...)
 }
 
 func shiftVars(calls []*prog.Call, by prog.Var) {
@@ -161,13 +173,26 @@ func (m *mutation) remove() bool {
 	if !free || len(m.p.Calls) == 1 {
 		return false
 	}
+	m.note(Remove, "it is left without", m.p.Calls[i].Desc)
 	m.p.Remove(i)
 	return true
 }
 
 func (m *mutation) argument() bool {
 	i, free := m.victim()
+	if m.parts.Complexity && len(m.p.Calls) > 0 {
+		i = m.complex(len(m.p.Calls))
+		free = !slices.Contains(m.frozen, m.p.Calls[i])
+	}
 	return free && m.changeArgument(i)
+}
+
+// complex picks one of the first n calls, by how much its arguments can vary and how late it is.
+func (m *mutation) complex(n int) int {
+	c := weighted(m.dice, m.p.Calls[:n], func(c *prog.Call) float64 {
+		return m.about[c.Desc.ID].complexity * float64(n+2*slices.Index(m.p.Calls, c))
+	})
+	return slices.Index(m.p.Calls, c)
 }
 
 func (m *mutation) changeArgument(i int) bool {
@@ -176,15 +201,14 @@ func (m *mutation) changeArgument(i int) bool {
 	if len(places) == 0 {
 		return false
 	}
-	b := m.builderAt(m.dice, m.p, i)
+	b := m.builderAt(i)
 	if i < m.firstGap() {
 		b.room = 0
 	}
-	at := weighted(m.dice, places, placeWeight)
-	_, isLen := (*at.Slot).Type().(*syzlang.Len)
-	b.open = []openCall{{}}
-	b.change(at)
-	b.finish(c, !isLen)
+	b.open = []openCall{{call: c}}
+	b.finish(c, b.changeOne(places))
+	delete(m.outcomes, c)
+	m.note(Argument, "one of its values is changed", nil, append(b.made, c)...)
 	m.p.Calls = slices.Insert(m.p.Calls, i, b.made...)
 	m.p.FixUses()
 	return true

@@ -2,10 +2,13 @@ package mutate
 
 import (
 	"bytes"
+	"flag"
+	"io/fs"
 	"math/rand/v2"
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"testing/fstest"
 	"time"
@@ -21,23 +24,88 @@ import (
 
 var everyType = syzlang.Source{Name: "every type", FS: os.DirFS("../../prog/testdata/descriptions")}
 
+var given = flag.String("descriptions", "", "test the properties of mutators with the descriptions in this `directory`")
+
+var everything = Parts{true, true, true, true, true, true, true, true}
+
 func engineFor(t testing.TB, source syzlang.Source) *Engine {
 	t.Helper()
 	target, err := syzlang.Load(source)
 	if err != nil {
 		t.Fatal(err)
 	}
-	return New(target, target.Calls)
+	return New(target, target.Calls, everything)
 }
 
 func seeded(seed uint64) *rand.Rand { return rand.New(rand.NewPCG(seed, 0)) }
 
-// check runs a property on programs of both sets of descriptions.
-func check(t *testing.T, property func(t *rapid.T, e *Engine, r *rand.Rand)) {
-	for _, source := range []syzlang.Source{descriptions.Source(), everyType} {
-		e := engineFor(t, source)
+func seedOf(p *prog.Prog) Seed { return Seed{Input: Input{Prog: p}} }
+
+func donorOf(e *Engine) func(*rand.Rand) *prog.Prog {
+	return func(r *rand.Rand) *prog.Prog { return e.Generate(r).Prog }
+}
+
+func mutant(e *Engine, r *rand.Rand, p *prog.Prog) *prog.Prog {
+	return e.Mutate(r, Seed{Input: Input{Prog: p}, Donor: donorOf(e)}).Prog
+}
+
+// observed gives a program's calls any outcomes.
+func observed(r *rand.Rand, p *prog.Prog) Input {
+	in := Input{Prog: p}
+	for range p.Calls {
+		in.Outcomes = append(in.Outcomes, pick(dice{r}, []job.Outcome{job.Worked, job.Worked, job.Worked, job.Failed, job.Waited, job.Unknown}))
+	}
+	return in
+}
+
+// seasoned returns an engine that has a corpus, its seeds among them, and has seen results of every sort.
+var seasoned = func() func(testing.TB, syzlang.Source) (*Engine, []*prog.Prog) {
+	engines, corpora := map[string]*Engine{}, map[string][]*prog.Prog{}
+	return func(t testing.TB, source syzlang.Source) (*Engine, []*prog.Prog) {
+		if engines[source.Name] == nil {
+			e, r := engineFor(t, source), seeded(1)
+			var corpus []*prog.Prog
+			seeds, _ := fs.Glob(source.FS, "seeds/*")
+			tests, _ := fs.Glob(source.FS, "test/*")
+			for _, name := range append(seeds, tests...) {
+				text, _ := fs.ReadFile(source.FS, name)
+				if p, _, err := prog.Repair(e.target, name, text); err == nil && len(p.Calls) > 0 && len(p.Calls) < MaxCalls && len(text) < 32<<10 {
+					corpus = append(corpus, p)
+				}
+			}
+			for range 200 {
+				m := e.Generate(r)
+				seen := make([]job.Call, len(m.Prog.Calls))
+				for i := range seen {
+					seen[i] = job.Call{Status: job.Returned, Errno: syscall.Errno(r.IntN(2)), NewBlocks: r.IntN(20) / 19, Rarest: 1 << r.IntN(10)}
+				}
+				e.Learn(m, seen, time.Duration(1+r.IntN(20))*time.Millisecond)
+				corpus = append(corpus, m.Prog)
+			}
+			for _, p := range corpus {
+				e.Add(observed(r, p), r.Perm(len(p.Calls)))
+				e.Minimized(pick(dice{r}, p.Calls).Desc, []*syzlang.Call{p.Calls[0].Desc}, nil)
+			}
+			engines[source.Name], corpora[source.Name] = e, corpus
+		}
+		return engines[source.Name], corpora[source.Name]
+	}
+}()
+
+// check runs a property on programs of each set of descriptions, with all parts on or with any.
+func check(t *testing.T, property func(t *rapid.T, e *Engine, r *rand.Rand, p *prog.Prog)) {
+	sources := []syzlang.Source{descriptions.Source(), everyType}
+	if *given != "" {
+		sources = []syzlang.Source{{Name: "given", FS: os.DirFS(*given)}}
+	}
+	for _, source := range sources {
+		whole, corpus := seasoned(t, source)
 		t.Run(source.Name, rapid.MakeCheck(func(t *rapid.T) {
-			property(t, e, seeded(rapid.Uint64().Draw(t, "seed")))
+			e, r := *whole, seeded(rapid.Uint64().Draw(t, "seed"))
+			if r.IntN(3) == 0 {
+				e.parts = rapid.Make[Parts]().Draw(t, "parts")
+			}
+			property(t, &e, r, pick(dice{r}, corpus))
 		}))
 	}
 }
@@ -58,16 +126,15 @@ func sound(t *rapid.T, p *prog.Prog) *prog.Prog {
 	return parsed
 }
 
-func TestEachMutatorKeepsProgramsSound(t *testing.T) {
-	for _, mutator := range mutators {
-		t.Run(mutator.name, func(t *testing.T) {
+func TestEachMutatorOfProgramsKeepsThemSound(t *testing.T) {
+	for mutator, apply := range changers {
+		t.Run(mutator.String(), func(t *testing.T) {
 			tries, changes := 0, 0
-			check(t, func(t *rapid.T, e *Engine, r *rand.Rand) {
-				p := sound(t, e.Generate(r))
+			check(t, func(t *rapid.T, e *Engine, r *rand.Rand, p *prog.Prog) {
 				for range 4 {
-					before := p.Text()
-					m := e.begin(r, Seed{Prog: p, Donor: e.Generate})
-					if mutator.apply(m) {
+					before, longest := p.Text(), max(len(p.Calls), MaxCalls)
+					m := e.begin(r, Seed{Input: observed(r, p), Donor: donorOf(e)})
+					if apply(m) {
 						tries++
 					}
 					if !bytes.Equal(p.Text(), before) {
@@ -76,7 +143,7 @@ func TestEachMutatorKeepsProgramsSound(t *testing.T) {
 					if p = sound(t, m.p); !bytes.Equal(p.Text(), before) {
 						changes++
 					}
-					if len(p.Calls) > MaxCalls {
+					if len(p.Calls) > longest {
 						t.Fatalf("%d calls", len(p.Calls))
 					}
 				}
@@ -88,25 +155,51 @@ func TestEachMutatorKeepsProgramsSound(t *testing.T) {
 	}
 }
 
-func TestLongDescentStaysSound(t *testing.T) {
-	check(t, func(t *rapid.T, e *Engine, r *rand.Rand) {
-		p := e.Generate(r)
-		for range 20 {
-			p = e.Mutate(r, Seed{Prog: p, Donor: e.Generate})
+func TestEveryMutatorKeepsADescentSound(t *testing.T) {
+	var used [mutators]int
+	check(t, func(t *rapid.T, e *Engine, r *rand.Rand, p *prog.Prog) {
+		take := func(m Mutant) *prog.Prog {
+			for _, step := range m.Steps {
+				if used[step.Mutator]++; step.Reason() == "" {
+					t.Fatalf("%s gives no reason", step.Mutator)
+				}
+			}
+			return sound(t, m.Prog)
 		}
-		sound(t, p)
+		take(e.Generate(r))
+		for range 3 {
+			target := r.IntN(len(p.Calls))
+			take(e.Extend(r, observed(r, p), target))
+			longer := take(e.Append(r, observed(r, p), target))
+			if head := longer.Only(slices.Repeat(prog.Mask{true}, len(p.Calls))); !bytes.Equal(head.Text(), p.Text()) {
+				t.Fatalf("a tail changed\n%sto\n%s", p.Text(), head.Text())
+			}
+			for range 4 {
+				p = e.Mutate(r, Seed{Input: observed(r, p), Donor: donorOf(e)}).Prog
+			}
+			take(e.Mutate(r, Seed{Input: observed(r, p), Donor: donorOf(e)}))
+		}
 		sound(t, Collide(r, p))
 		sound(t, e.Mark(r, p, r.IntN(len(p.Calls))))
-		sound(t, e.Extend(r, p, r.IntN(len(p.Calls))))
 		sound(t, WithFaults(Collide(r, p), r.IntN(len(p.Calls)), 3, 4))
 	})
+	for _, m := range Mutators() {
+		// Few programs have an image, and it has a test of its own.
+		if used[m] == 0 && m != Image && *given == "" {
+			t.Errorf("%s was never used", m)
+		}
+	}
 }
 
 func TestSquashedValuesStaySound(t *testing.T) {
 	e := engineFor(t, everyType)
-	p := parse(t, e, "r0 = socket()", `ioctl$layout(&(0x7f0000000000)=ANY=[@ANYBLOB="0102", @ANYRES32=r0, @ANYRESHEX=r0])`)
+	p := parse(t, e, "r0 = socket()", `ioctl$layout(&(0x7f0000000000)=ANY=[@ANYBLOB="0102", @ANYRES32=r0, @ANYRESHEX=r0])`,
+		`ioctl$layout(&(0x7f0000000000)=ANY=[@ANYRES32=<r1=>0x0])`, "close(r1)")
+	e.Add(Input{Prog: p}, []int{1, 2, 3})
 	rapid.Check(t, func(t *rapid.T) {
-		sound(t, e.Mutate(seeded(rapid.Uint64().Draw(t, "seed")), Seed{Prog: p}))
+		r := seeded(rapid.Uint64().Draw(t, "seed"))
+		sound(t, e.Mutate(r, seedOf(p)).Prog)
+		sound(t, e.Extend(r, Input{Prog: p}, r.IntN(len(p.Calls))).Prog)
 	})
 }
 
@@ -117,12 +210,12 @@ func TestRecursiveAndLargeTypes(t *testing.T) {
 	} {
 		e := engineFor(t, syzlang.Source{Name: "odd", FS: fstest.MapFS{"odd.txt": {Data: []byte(described)}}})
 		r := seeded(1)
-		p := e.Generate(r)
+		p := e.Generate(r).Prog
 		if size := len(p.Text()); size > wire.MaxJobSize {
 			t.Errorf("generated %d bytes of text from %s", size, described)
 		}
 		for range 100 {
-			p = e.Mutate(r, Seed{Prog: p})
+			p = e.Mutate(r, seedOf(p)).Prog
 			p.Calls = p.Calls[:1]
 			if err := p.Validate(); err != nil {
 				t.Fatal(err)
@@ -132,13 +225,12 @@ func TestRecursiveAndLargeTypes(t *testing.T) {
 }
 
 func TestFrozenCallsStay(t *testing.T) {
-	check(t, func(t *rapid.T, e *Engine, r *rand.Rand) {
-		p := e.Generate(r)
+	check(t, func(t *rapid.T, e *Engine, r *rand.Rand, p *prog.Prog) {
 		frozen := prog.Mask(rapid.SliceOfN(rapid.Bool(), 1, len(p.Calls)).Draw(t, "frozen"))
-		m := e.begin(r, Seed{Prog: p, Frozen: frozen, Donor: e.Generate})
+		m := e.begin(r, Seed{observed(r, p), frozen, donorOf(e)})
 		original := slices.Clone(m.p.Calls)
 		for range 30 {
-			pick(m.dice, mutators).apply(m)
+			changers[Mutator(r.IntN(len(changers)))](m)
 		}
 		kept := make(prog.Mask, len(m.p.Calls))
 		for i, c := range m.p.Calls {
@@ -157,8 +249,11 @@ func TestGeneratedPrograms(t *testing.T) {
 	e, r := engineFor(t, descriptions.Source()), seeded(1)
 	seen := map[*syzlang.Call]bool{}
 	inputs, linked := 0, 0
-	for range 16 * len(e.calls) {
-		p := e.Generate(r)
+	for range 8 * len(e.calls) {
+		m := e.Generate(r)
+		p := m.Prog
+		// Nothing is new to this kernel, so what has not been tried stands out.
+		e.Learn(m, slices.Repeat([]job.Call{{Status: job.Returned, Rarest: 100}}, len(p.Calls)), time.Millisecond)
 		if err := new(wire.Encoded).Encode(&job.Job{Prog: p}, wire.Limits{CPUs: 1}); err != nil {
 			t.Fatalf("%v\n%s", err, p.Text())
 		}
@@ -188,24 +283,23 @@ func TestGeneratedPrograms(t *testing.T) {
 func TestOnlyEnabledCallsAreMade(t *testing.T) {
 	target := engineFor(t, everyType).target
 	enabled := []*syzlang.Call{target.Call("socket"), target.Call("close")}
-	e, r := New(target, append(enabled, target.Call("ioctl$image"))), seeded(1)
+	e, r := New(target, append(enabled, target.Call("ioctl$image")), everything), seeded(1)
 	for range 100 {
-		for _, c := range e.Mutate(r, Seed{Prog: e.Generate(r)}).Calls {
+		for _, c := range mutant(e, r, e.Generate(r).Prog).Calls {
 			if !slices.Contains(enabled, c.Desc) {
 				t.Fatalf("made %s", c.Desc.Name)
 			}
 		}
 	}
-	if New(target, []*syzlang.Call{target.Call("ioctl$image")}).CanGenerate() {
+	if New(target, []*syzlang.Call{target.Call("ioctl$image")}, everything).CanGenerate() {
 		t.Error("a no_generate call can be generated")
 	}
 }
 
 func TestSameSeedSameProgram(t *testing.T) {
-	e := engineFor(t, descriptions.Source())
 	text := func(seed uint64) string {
-		r := seeded(seed)
-		return string(e.Mutate(r, Seed{Prog: e.Generate(r), Donor: e.Generate}).Text())
+		e, r := engineFor(t, descriptions.Source()), seeded(seed)
+		return string(mutant(e, r, e.Generate(r).Prog).Text())
 	}
 	if first := text(1); first != text(1) || first == text(2) {
 		t.Error("the program does not follow from the seed")
@@ -272,8 +366,7 @@ func TestHints(t *testing.T) {
 }
 
 func TestHintedProgramsAreSound(t *testing.T) {
-	check(t, func(t *rapid.T, e *Engine, r *rand.Rand) {
-		p := e.Generate(r)
+	check(t, func(t *rapid.T, e *Engine, r *rand.Rand, p *prog.Prog) {
 		i := r.IntN(len(p.Calls))
 		var made []job.Comparison
 		for v := range uint64(4) {
@@ -285,20 +378,14 @@ func TestHintedProgramsAreSound(t *testing.T) {
 	})
 }
 
-func BenchmarkMutate(b *testing.B) {
-	e, r := engineFor(b, descriptions.Source()), seeded(1)
-	p := e.Generate(r)
-	for b.Loop() {
-		e.Mutate(r, Seed{Prog: p, Donor: func(*rand.Rand) *prog.Prog { return p }})
-	}
-}
-
 func TestSlowCallsAreChosenLessOften(t *testing.T) {
 	e, r := engineFor(t, everyType), seeded(1)
+	e.parts = Parts{}
 	slow, quick := e.target.Call("ioctl$triple"), e.target.Call("ioctl$port")
 	count := func(programs int) (slows, quicks int) {
 		for range programs {
-			p := e.Generate(r)
+			m := e.Generate(r)
+			p := m.Prog
 			elapsed := time.Duration(len(p.Calls)) * time.Millisecond
 			for _, c := range p.Calls {
 				switch c.Desc {
@@ -308,12 +395,27 @@ func TestSlowCallsAreChosenLessOften(t *testing.T) {
 					quicks++
 				}
 			}
-			e.Observe(p, elapsed)
+			e.Learn(m, make([]job.Call, len(p.Calls)), elapsed)
 		}
 		return slows, quicks
 	}
 	count(300)
 	if slows, quicks := count(2000); slows == 0 || slows > quicks/8 {
 		t.Errorf("the slow call was made %d times, and a quick one %d", slows, quicks)
+	}
+}
+
+func TestARepeatedCallDoesNotOvershootItsCost(t *testing.T) {
+	e := engineFor(t, everyType)
+	quick, slow := parse(t, e, "socket()"), parse(t, e, strings.Repeat("close(0x0)\n", 20))
+	for range 5 {
+		for range 20 {
+			e.costs.observe(quick, time.Millisecond)
+		}
+		e.costs.observe(slow, 60*time.Millisecond)
+		// It takes 3 ms, where the average call takes 2.
+		if got := e.costs.of(slow.Calls[0].Desc); got < 1.4 || got > 1.6 {
+			t.Errorf("its cost is %.2f, want 1.5", got)
+		}
 	}
 }

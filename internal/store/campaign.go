@@ -64,6 +64,8 @@ func (l *Lease) Close() error { return l.lock.Close() }
 // Campaign writes for one run of a search on one kernel.
 type Campaign struct {
 	*Lease
+	// Signal is the kind that its claims have. It may be set before they are read or added.
+	Signal cover.Kind
 	id     int64
 	kernel string
 	layout cover.Layout
@@ -79,7 +81,7 @@ func (l *Lease) Begin(k Kernel, seed uint64, now time.Time) (*Campaign, error) {
 }
 
 // Corpus returns the stored inputs, and what they are known to do on the campaign's kernel.
-func (c *Campaign) Corpus() (*Corpus, error) { return c.store.Corpus(c.kind, c.kernel) }
+func (c *Campaign) Corpus() (*Corpus, error) { return c.store.corpus(c.kind, c.kernel, c.Signal) }
 
 // AddSighting is Store.AddSighting.
 func (c *Campaign) AddSighting(seen Sighting) (f finding.Finding, isNew bool, err error) {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/quern-fuzz/quern/internal/cover"
+	"github.com/quern-fuzz/quern/internal/job"
 	"github.com/quern-fuzz/quern/prog"
 )
 
@@ -24,6 +25,8 @@ type Claim struct {
 	Blocks []cover.Set[cover.Block]
 	// Signal is what no earlier claim had.
 	Signal cover.Set[cover.Signal]
+	// Outcomes has that of each call.
+	Outcomes []job.Outcome
 }
 
 // AddClaim adds a claim, and its program unless that is stored. It returns the program's hash.
@@ -33,6 +36,7 @@ func (c *Campaign) AddClaim(claim Claim, now time.Time) (string, error) {
 		w.exec(`INSERT OR IGNORE INTO inputs VALUES (?, ?, ?, ?, ?)`, hash, c.kind, blob(claim.Text), claim.Origin, now.Unix())
 		id := w.exec(`INSERT INTO claims (kernel, kind, input, micros, retires, signal) VALUES (?, ?, ?, ?, ?, ?)`,
 			c.kernel, c.kind, hash, claim.Cost.Elapsed.Microseconds(), claim.Cost.Retires, packSet(claim.Signal))
+		w.exec(`INSERT INTO observations VALUES (?, ?, ?)`, id, c.Signal.String(), blob(convert[byte](claim.Outcomes)))
 		for call, blocks := range claim.Blocks {
 			for module, offsets := range byModule(c.layout, blocks) {
 				w.exec(`INSERT INTO coverage VALUES (?, ?, ?, ?)`, id, call, module, packSet(offsets))
@@ -46,7 +50,7 @@ type Input struct {
 	Hash   string
 	Text   []byte
 	Origin string
-	// Claimed is set if it has run on the kernel in question, and Cost and Signal are then known.
+	// Claimed is set if it has run on the kernel and with the kind of signal in question, and Cost and Signal are then known.
 	Claimed bool
 	Cost    Cost
 	Signal  cover.Set[cover.Signal]
@@ -60,6 +64,10 @@ type Corpus struct {
 
 // Corpus reads a corpus. Beside a running campaign, it may have inputs that are newer than its coverage.
 func (s *Store) Corpus(kind Kind, buildID string) (*Corpus, error) {
+	return s.corpus(kind, buildID, cover.Edges)
+}
+
+func (s *Store) corpus(kind Kind, buildID string, feedback cover.Kind) (*Corpus, error) {
 	var blocks union[cover.Block]
 	err := s.eachPlaced(blocks.add, `SELECT blocks, coalesce(base, 0) FROM coverage JOIN claims ON id = claim
 		LEFT JOIN modules ON modules.kernel = claims.kernel AND name = module WHERE kind = ? AND claims.kernel = ?`, kind, buildID)
@@ -86,7 +94,8 @@ func (s *Store) Corpus(kind Kind, buildID string) (*Corpus, error) {
 		return err
 	}, `SELECT hash, text, origin, id IS NOT NULL, coalesce(micros, 0), coalesce(retires, 0), signal
 		FROM inputs LEFT JOIN claims ON kernel = ? AND claims.kind = inputs.kind AND input = hash
-		WHERE inputs.kind = ? ORDER BY inputs.rowid, id`, buildID, kind)
+			AND coalesce((SELECT feedback FROM observations WHERE claim = id), ?) = ?
+		WHERE inputs.kind = ? ORDER BY inputs.rowid, id`, buildID, cover.Edges.String(), feedback.String(), kind)
 }
 
 // AddSpent records that a program added nothing, under a set of calls. Both are given by hash.

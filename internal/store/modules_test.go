@@ -81,11 +81,3 @@ func TestASightingHasItsWholeMachine(t *testing.T) {
 		t.Error("another parameter makes the same machine")
 	}
 }
-
-func TestFormatOneIsReadWhereItCannotBeWritten(t *testing.T) {
-	s := &Store{db: must(sql.Open("sqlite", "file:testdata/v1/"+File+"?immutable=1"))}
-	defer s.Close()
-	s.db.SetMaxOpenConns(1)
-	check(t, s.migrate(true))
-	equal(t, must(s.Corpus(Fuzz, oldKernel.BuildID)).Blocks, cover.Set[cover.Block]{1, 2, 1 << 31})
-}

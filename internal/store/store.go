@@ -14,6 +14,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/gofrs/flock"
 	"github.com/pressly/goose/v3"
@@ -94,6 +95,12 @@ func open(dir string) (*Store, error) {
 	return s, nil
 }
 
+// tablesAfter has, for each format but the newest, empty stand-ins for the tables that the next adds.
+var tablesAfter = []string{
+	`CREATE TEMP TABLE modules (kernel, name, base, size)`,
+	`CREATE TEMP TABLE observations (claim, feedback, outcomes); CREATE TEMP TABLE lessons (kind, lessons)`,
+}
+
 func (s *Store) migrate(readOnly bool) error {
 	if !readOnly {
 		// Two processes must not both find a step to do.
@@ -118,9 +125,9 @@ func (s *Store) migrate(readOnly bool) error {
 	if have > known {
 		return userinput.Errorf("it has format version %d, and this Quern knows only up to %d; use a newer one", have, known)
 	}
-	// Another user's directory cannot be brought up to date, and to a reader format 1 only lacks this.
-	if readOnly && have == 1 {
-		_, err = s.db.Exec(`CREATE TEMP TABLE modules (kernel, name, base, size)`)
+	// Another user's directory cannot be brought up to date, and to a reader an older format only lacks some tables.
+	if readOnly && have > 0 && have < known {
+		_, err = s.db.Exec(strings.Join(tablesAfter[have-1:], ";"))
 		return err
 	}
 	_, err = provider.Up(context.Background())

@@ -81,8 +81,8 @@ func add(t *testing.T, s *Store, seen Sighting) (finding.Finding, bool) {
 // populate stores one of everything.
 func populate(t *testing.T, dir string) {
 	c := begin(t, dir, oldKernel)
-	must(c.AddClaim(Claim{first, "generate", Cost{time.Millisecond, false}, []cover.Set[cover.Block]{{1, 2}}, cover.Set[cover.Signal]{7}}, noon))
-	claim := Claim{second, "hints", Cost{2 * time.Millisecond, true}, []cover.Set[cover.Block]{{2, 1 << 31}, nil}, cover.Set[cover.Signal]{8}}
+	must(c.AddClaim(Claim{first, "generate", Cost{time.Millisecond, false}, []cover.Set[cover.Block]{{1, 2}}, cover.Set[cover.Signal]{7}, nil}, noon))
+	claim := Claim{second, "hints", Cost{2 * time.Millisecond, true}, []cover.Set[cover.Block]{{2, 1 << 31}, nil}, cover.Set[cover.Signal]{8}, nil}
 	must(c.AddClaim(claim, noon))
 	claim.Signal, claim.Origin = cover.Set[cover.Signal]{1<<32 - 1}, "smash"
 	must(c.AddClaim(claim, noon))
@@ -110,6 +110,10 @@ func verify(t *testing.T, dir string) {
 
 	c := begin(t, dir, oldKernel)
 	equal(t, must(c.Counts()), someCounts)
+	equal(t, must(c.Observed()), map[string]Observed{
+		prog.Hash(first):  {Opened: map[int]cover.Set[cover.Block]{0: {1, 2}}},
+		prog.Hash(second): {Opened: map[int]cover.Set[cover.Block]{0: {1 << 31}}},
+	})
 	equal(t, must(c.Corpus()), &Corpus{
 		Inputs: []Input{
 			{prog.Hash(first), first, "generate", true, Cost{time.Millisecond, false}, cover.Set[cover.Signal]{7}},
@@ -126,6 +130,7 @@ func TestWhatIsStoredComesBack(t *testing.T) {
 	if *writeFixture != "" {
 		populate(t, *writeFixture)
 		populateModules(t, *writeFixture)
+		populateLearning(t, *writeFixture)
 	}
 }
 
@@ -139,6 +144,10 @@ func TestEveryFormatOpens(t *testing.T) {
 			populateModules(t, dir)
 		}
 		verifyModules(t, dir)
+		if version < 3 {
+			populateLearning(t, dir)
+		}
+		verifyLearning(t, dir)
 	}
 }
 

@@ -1,0 +1,81 @@
+package ablate
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/quern-fuzz/quern/internal/bench"
+	"github.com/quern-fuzz/quern/internal/campaign"
+	"github.com/quern-fuzz/quern/internal/cover"
+	"github.com/quern-fuzz/quern/internal/store"
+	"github.com/quern-fuzz/quern/internal/userinput"
+)
+
+func TestArms(t *testing.T) {
+	arms, err := ParseArms([]string{"default", "signal=counts, no-markov,no-state", "with-state,no-guidance"}, campaign.Config{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if a := arms[1]; a.dir != "no-markov,no-state,signal-counts" || a.config.Signal != cover.Counts || len(a.config.Disabled) != 2 || len(arms[0].config.Disabled) > 0 {
+		t.Errorf("got %+v", arms)
+	}
+	if off := arms[2].config.Disabled; !slices.Contains(off, campaign.Markov) || slices.Contains(off, campaign.Hints) || slices.Contains(off, campaign.State) {
+		t.Errorf("no-guidance disables %v", off)
+	}
+	for names, want := range map[string]string{
+		"markov": `"markov" is no switch`, "no-luck": `no feature "luck"`, "signal=../x": "no signal", "weights=missing": "missing", "default,": `"" is no switch`,
+		"no-graft,no-state no-state,no-graft": "the same arm",
+	} {
+		if _, err := ParseArms(strings.Fields(names), campaign.Config{}); !userinput.IsBad(err) || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v", names, err)
+		}
+	}
+}
+
+// runsTo have some blocks after 100 programs and 10 s, half as many after half of that, and more later.
+func runsTo(blocks ...int) (runs []*Run) {
+	for _, n := range blocks {
+		runs = append(runs, &Run{
+			BugsRun: bench.BugsRun{Finds: map[string]*bench.Find{"shm": {Programs: uint64(n / 20)}, "tty": {Programs: 150}}},
+			Series: []Moment{
+				{store.Effort{Programs: 50, Calls: 500, Seconds: 5}, 100, 1, n / 2},
+				{store.Effort{Programs: 100, Calls: 1000, Seconds: 10}, 400, 2, n},
+				{store.Effort{Programs: 200, Calls: 2000, Seconds: 20}, 900, 3, 9999},
+			},
+		})
+	}
+	return runs
+}
+
+func TestVerdicts(t *testing.T) {
+	for _, c := range []struct {
+		reference, other []int
+		ratio            float64
+		want             Verdict
+	}{
+		{[]int{990, 1000, 1010, 1020, 980}, []int{1200, 1210, 1190, 1220, 1180}, 1.2, Real},
+		{[]int{990, 1000, 1010, 1020, 980}, []int{985, 1100, 1110, 975, 1120}, 1.1, NotShown},
+		{[]int{990, 1000, 1010}, []int{500, 510, 490}, 0.5, Apart},
+		{[]int{1000}, []int{2000}, 2, NotShown},
+		{[]int{1000, 1000, 1000, 1000}, []int{1000, 1000, 1000, 1000}, 1, NotShown},
+	} {
+		got := summarize(Options{Arms: make([]Arm, 2), Programs: 100}, [][]*Run{runsTo(c.reference...), runsTo(c.other...)})
+		if got.Ratio != c.ratio || got.Arms[1].Verdict != c.want || got.P < 0.05 != (c.want == Real) {
+			t.Errorf("%v against %v: ratio %v, p %v, %s", c.other, c.reference, got.Ratio, got.P, got.Arms[1].Verdict)
+		}
+	}
+}
+
+func TestLongerRunsAreCut(t *testing.T) {
+	quick := runsTo(800)
+	quick[0].Series[1].Seconds, quick[0].Build = 6, "other"
+	got := summarize(Options{Arms: make([]Arm, 2), Programs: 100}, [][]*Run{runsTo(1000), quick})
+	row := got.Arms[0]
+	if row.Corpus.Median != 2 || row.Succeeded.Median != 0.4 || row.Bugs.Median != 1 || row.ProgramsToBug["shm"].Median != 50 || row.ProgramsToBug["tty"].Median != 100 {
+		t.Errorf("got %+v", row)
+	}
+	if got.EqualSeconds != 6 || row.BlocksInTime.Median != 500 || got.Arms[1].BlocksInTime.Median != 800 || got.Builds != 2 {
+		t.Errorf("got %+v", got)
+	}
+}

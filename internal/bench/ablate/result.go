@@ -1,0 +1,155 @@
+package ablate
+
+import (
+	"math"
+	"slices"
+
+	"golang.org/x/perf/benchmath"
+
+	"github.com/quern-fuzz/quern/internal/yardstick"
+)
+
+// Result is how the arms compare.
+type Result struct {
+	// Ratio and P are those of the last arm.
+	Ratio    float64 `json:"ratio"`
+	P        float64 `json:"p"`
+	Programs uint64  `json:"programs"`
+	Seeds    []uint  `json:"seeds"`
+	// EqualSeconds is the time that the quickest run took.
+	EqualSeconds float64 `json:"equal_seconds"`
+	// Builds is more than 1 if saved runs were made by different builds of Quern.
+	Builds int   `json:"builds"`
+	Arms   []Row `json:"arms"`
+}
+
+// Row is one arm over all seeds.
+type Row struct {
+	Name   string `json:"name"`
+	Blocks Spread `json:"blocks"`
+	// Ratio is that of the median to the first arm's, and P that of a Mann-Whitney test.
+	Ratio   float64 `json:"ratio"`
+	P       float64 `json:"p"`
+	Verdict Verdict `json:"verdict"`
+	// BlocksInTime are those after EqualSeconds.
+	BlocksInTime Spread `json:"blocks_at_equal_seconds"`
+	Corpus       Spread `json:"corpus"`
+	Calls        Spread `json:"calls"`
+	Seconds      Spread `json:"seconds"`
+	// Succeeded is a share of the calls.
+	Succeeded Spread `json:"succeeded"`
+	// Bugs counts the planted ones that were found. ProgramsToBug has all the programs for a run that did not find one.
+	Bugs          Spread            `json:"bugs"`
+	ProgramsToBug map[string]Spread `json:"programs_to_bug"`
+}
+
+// Spread is a figure of several runs.
+type Spread struct {
+	Median float64 `json:"median"`
+	Min    float64 `json:"min"`
+	Max    float64 `json:"max"`
+	// Values are in the order of the seeds.
+	Values []float64 `json:"values"`
+}
+
+// Verdict says whether a difference in blocks is real.
+type Verdict string
+
+// The verdicts.
+const (
+	Reference Verdict = "reference"
+	Real      Verdict = "real"
+	// Apart is for ranges that do not overlap, with too few seeds for any difference to be significant.
+	Apart    Verdict = "apart"
+	NotShown Verdict = "not shown"
+)
+
+const significance = 0.05
+
+func spreadOf(runs []*Run, figure func(*Run) float64) Spread {
+	values := make([]float64, len(runs))
+	for i, run := range runs {
+		values[i] = figure(run)
+	}
+	sorted, n := slices.Sorted(slices.Values(values)), len(values)
+	return Spread{(sorted[(n-1)/2] + sorted[n/2]) / 2, sorted[0], sorted[n-1], values}
+}
+
+// at returns the last moment that fits. It is the zero one if none does.
+func (r *Run) at(fits func(Moment) bool) (last Moment) {
+	for _, m := range r.Series {
+		if fits(m) {
+			last = m
+		}
+	}
+	return last
+}
+
+func summarize(o Options, runs [][]*Run) *Result {
+	result := &Result{Programs: o.Programs, Seeds: o.Seeds, EqualSeconds: math.Inf(1)}
+	end := func(r *Run) Moment { return r.at(func(m Moment) bool { return m.Programs <= o.Programs }) }
+	builds := map[string]bool{}
+	for _, run := range slices.Concat(runs...) {
+		result.EqualSeconds, builds[run.Build] = min(result.EqualSeconds, end(run).Seconds), true
+	}
+	for i, arm := range o.Arms {
+		of := func(figure func(Moment) float64) Spread {
+			return spreadOf(runs[i], func(r *Run) float64 { return figure(end(r)) })
+		}
+		row := Row{
+			Name:      arm.Name,
+			Blocks:    of(func(m Moment) float64 { return float64(m.Blocks) }),
+			Corpus:    of(func(m Moment) float64 { return float64(m.Corpus) }),
+			Calls:     of(func(m Moment) float64 { return float64(m.Calls) }),
+			Seconds:   of(func(m Moment) float64 { return m.Seconds }),
+			Succeeded: of(func(m Moment) float64 { return float64(m.Succeeded) / float64(max(m.Calls, 1)) }),
+			BlocksInTime: spreadOf(runs[i], func(r *Run) float64 {
+				return float64(r.at(func(m Moment) bool { return m.Seconds <= result.EqualSeconds }).Blocks)
+			}),
+			Ratio: 1, P: 1, Verdict: Reference,
+		}
+		if row.countBugs(runs[i], o.Programs); i > 0 {
+			row.compare(result.Arms[0].Blocks)
+		}
+		result.Arms, result.Ratio, result.P = append(result.Arms, row), row.Ratio, row.P
+	}
+	result.Builds = len(builds)
+	return result
+}
+
+func (row *Row) countBugs(runs []*Run, programs uint64) {
+	toFind := func(r *Run, bug string) uint64 {
+		if find := r.Finds[bug]; find != nil {
+			return min(find.Programs, programs)
+		}
+		return programs
+	}
+	row.ProgramsToBug = map[string]Spread{}
+	for _, bug := range yardstick.Bugs() {
+		row.ProgramsToBug[bug.Name] = spreadOf(runs, func(r *Run) float64 { return float64(toFind(r, bug.Name)) })
+	}
+	row.Bugs = spreadOf(runs, func(r *Run) (found float64) {
+		for bug := range r.Finds {
+			if toFind(r, bug) < programs {
+				found++
+			}
+		}
+		return found
+	})
+}
+
+func (row *Row) compare(reference Spread) {
+	sample := func(s Spread) *benchmath.Sample {
+		return benchmath.NewSample(slices.Clone(s.Values), &benchmath.DefaultThresholds)
+	}
+	row.Ratio = row.Blocks.Median / max(reference.Median, 1)
+	row.P = benchmath.AssumeNothing.Compare(sample(row.Blocks), sample(reference)).P
+	switch {
+	case row.P < significance:
+		row.Verdict = Real
+	case len(reference.Values) > 1 && (row.Blocks.Min > reference.Max || row.Blocks.Max < reference.Min):
+		row.Verdict = Apart
+	default:
+		row.Verdict = NotShown
+	}
+}
