@@ -25,7 +25,7 @@ type candidate struct {
 	failed  bool
 	// sliced is set once a batch has shown that it needs more than its resources.
 	sliced bool
-	// effort is then the cost of the calls on those resources, and cheap is set if they are quicker than most.
+	// effort is the cost of the calls that its next run will have, if batches are on, and cheap is set if they are quicker than most.
 	effort float64
 	cheap  bool
 	// tailless is set once a run with a tail has gone wrong.

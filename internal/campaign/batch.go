@@ -14,11 +14,14 @@ import (
 // Most new blocks need only a call and what makes its resources, and a fresh worker costs more than those few
 // calls. So such slices of several candidates are confirmed in one run. What does not come back goes on to triage.
 
-// A batch takes no more slices once it has this many calls.
-const batchCalls = 28
-
-// What costs less than this part of the usual is minimized, however far behind triage is.
-const cheapPart = 0.6
+const (
+	// A batch takes no more slices once it has this many calls.
+	batchCalls = 28
+	// What costs less than this part of the usual is minimized, however far behind triage is.
+	cheapPart = 0.6
+	// Any candidate costs this many average calls more than its own.
+	leastEffort = 3
+)
 
 // A slice is the part of a candidate that is in a batch.
 type slice struct {
@@ -146,16 +149,20 @@ func (c *Campaign) passOn(next *candidate) {
 	if len(next.signal) == 0 {
 		return
 	}
+	c.weigh(next, next.prog.WithNeighbours(likelyFor(next.prog, next.call), slices.Repeat(prog.Mask{true}, next.call+1)))
+	c.propose(c.backlog, next)
+}
+
+// weigh sets a candidate's effort to that of running some of its calls.
+func (c *Campaign) weigh(next *candidate, kept prog.Mask) {
 	var calls []*prog.Call
-	for i, near := range next.prog.WithNeighbours(likelyFor(next.prog, next.call), slices.Repeat(prog.Mask{true}, next.call+1)) {
-		if near {
-			calls = append(calls, next.prog.Calls[i])
+	for i, call := range next.prog.Calls {
+		if kept.Has(i) {
+			calls = append(calls, call)
 		}
 	}
 	cost := c.engine.Load().CostOf(calls)
-	// Every run has a cost of its own, too.
-	next.effort, next.cheap = cost+batchCalls/4, cost < mutate.UsualCost*float64(len(calls))*cheapPart
-	c.propose(c.backlog, next)
+	next.effort, next.cheap = cost+leastEffort, cost < mutate.UsualCost*float64(len(calls))*cheapPart
 }
 
 // split takes the call with the most new signal out of a candidate in bulk, and puts the others back.

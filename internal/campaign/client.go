@@ -136,7 +136,9 @@ func (c *client) record(r *job.Result, last int) {
 		opening, detour, leadsTo = nil, nil, nil
 	}
 	if c.has(Batch) && c.has(Minimize) && len(openings) > 0 {
-		c.propose(c.batches, c.inBulk(r, openings))
+		next := c.inBulk(r, openings)
+		c.weigh(next, c.sliceOf(next))
+		c.propose(c.batches, next)
 		return
 	}
 	if c.has(Bulk) && len(openings) >= minBulkCalls && c.backlog.size() >= busyBacklog {

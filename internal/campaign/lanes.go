@@ -31,7 +31,8 @@ func (c *Campaign) triageLanes() []*lane {
 	}
 	// Until the rechecks are done, the other lanes mostly find again what those have.
 	if c.has(Batch) && c.has(Minimize) {
-		return []*lane{serve(c.rechecks, 8), serve(c.batches, 0.3), serve(c.backlog, 0.2), serve(c.detours, detours)}
+		// A batch is the cheapest way to a new input, and leaves most of its share once it has caught up.
+		return []*lane{serve(c.rechecks, 8), serve(c.batches, 0.6), serve(c.backlog, 0.2), serve(c.detours, detours)}
 	}
 	return []*lane{serve(c.rechecks, 8), serve(c.backlog, 0.35), serve(c.detours, detours)}
 }

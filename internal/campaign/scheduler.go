@@ -60,6 +60,8 @@ type ticket struct {
 	lane    *lane
 	paid    time.Duration
 	counted bool
+	// capped is set if the job has nothing new in it.
+	capped bool
 }
 
 func (s *scheduler) open(lanes []*lane, records map[string]mutate.Record) {
@@ -116,7 +118,7 @@ func (s *scheduler) next(r *rand.Rand, has job.Features) (*job.Job, ticket) {
 	order, counted := s.reserve(buf[:0])
 	for _, l := range order {
 		if j := l.next(r, has); j != nil {
-			return j, s.issue(l, counted)
+			return j, s.issue(l, counted, l.capped && j.Tail == 0)
 		}
 	}
 	if counted {
@@ -153,7 +155,7 @@ func (s *scheduler) reserve(order []*lane) (lanes []*lane, counted bool) {
 }
 
 // issue charges a guess at once, or one lane would fill the VM's queue before its first result.
-func (s *scheduler) issue(l *lane, counted bool) ticket {
+func (s *scheduler) issue(l *lane, counted, capped bool) ticket {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.typical = cmp.Or(s.typical, time.Millisecond)
@@ -161,10 +163,10 @@ func (s *scheduler) issue(l *lane, counted bool) ticket {
 		other.spent = max(other.spent, l.spent-maxCredit*float64(s.typical))
 	}
 	l.spent += float64(s.typical) / l.currentShare()
-	if l.capped && counted {
+	if capped && counted {
 		s.triaged++
 	}
-	return ticket{l, s.typical, counted}
+	return ticket{l, s.typical, counted, capped}
 }
 
 // refund takes a job that never ran off the count. Its lane stays charged, so that others get a turn.
@@ -174,7 +176,7 @@ func (s *scheduler) refund(t ticket) {
 	if t.counted {
 		s.issued--
 	}
-	if t.lane.capped && t.counted {
+	if t.capped && t.counted {
 		s.triaged--
 	}
 }

@@ -20,7 +20,7 @@ type Stats struct {
 	Blocks   int               `json:"blocks"`
 	Corpus   int               `json:"corpus"`
 	Findings []finding.Finding `json:"findings"`
-	// NewInputs are the programs that were not run for triage or to collect comparisons.
+	// NewInputs are the programs that were not run only for triage or to collect comparisons.
 	NewInputs uint64 `json:"new_inputs"`
 	// Origins tell where the programs came from.
 	Origins map[string]Yield `json:"origins"`
@@ -115,7 +115,7 @@ func (s *stats) ran(r *job.Result, explores bool, now time.Time) (total uint64) 
 			s.FirstProgram = now
 		}
 		total = s.Programs
-		count(&s.NewInputs, explores && r.Job.Collect == job.Blocks)
+		count(&s.NewInputs, explores && r.Job.Collect == job.Blocks || r.Job.Tail > 0)
 		y := s.Origins[r.Job.Origin]
 		y.Programs, y.Seconds = y.Programs+1, y.Seconds+r.Elapsed.Seconds()
 		s.Origins[r.Job.Origin] = y

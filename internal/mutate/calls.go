@@ -16,7 +16,8 @@ func (e *Engine) Promise(c *syzlang.Call) float64 {
 		promise = e.about[c.ID].complexity
 	}
 	if e.parts.Adapt {
-		promise = e.records[c.ID].paid.get().Ratio(optimism*promise, callDoubt)
+		// Priority squares it.
+		promise = e.records[c.ID].paid.get().Ratio(optimism*math.Sqrt(promise), callDoubt)
 	}
 	return promise
 }

@@ -48,7 +48,7 @@ const (
 	burdenMemory            = 100
 	leastFactor, mostFactor = 0.2, 4
 	// What a step costs besides its calls, in average calls. There is room for only so many.
-	stepCost = 0.5
+	stepCost = 0.3
 )
 
 func newLearning(target *syzlang.Target) *learning {
