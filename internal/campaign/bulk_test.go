@@ -155,8 +155,9 @@ func TestABatchConfirmsSeveralCandidatesAndPassesOnTheRest(t *testing.T) {
 	j.Done(ran(j, traces{{1}, {2, 3, 4}, {1}, {5, 7}}))
 	left, err := d.backlog.pop(ctx)
 	d.check(err)
-	stop()
-	<-done
+	if stop(); !errors.Is(<-done, context.Canceled) {
+		t.Error("the task ended by itself")
+	}
 
 	if stored := d.stored(); len(stored.Inputs) != 1 || !slices.Equal(stored.Blocks, []cover.Block{2, 3, 4, 5}) {
 		t.Errorf("%d inputs claim %v", len(stored.Inputs), stored.Blocks)

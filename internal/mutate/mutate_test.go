@@ -366,7 +366,7 @@ func TestHints(t *testing.T) {
 }
 
 func TestHintedProgramsAreSound(t *testing.T) {
-	check(t, func(t *rapid.T, e *Engine, r *rand.Rand, p *prog.Prog) {
+	check(t, func(t *rapid.T, _ *Engine, r *rand.Rand, p *prog.Prog) {
 		i := r.IntN(len(p.Calls))
 		var made []job.Comparison
 		for v := range uint64(4) {
