@@ -102,8 +102,8 @@ func trace(r *job.Result) []string {
 	return words
 }
 
-// unsteady matches the calls that depend on time, on a hash table's seed, or on what the executor keeps from programs.
-var unsteady = regexp.MustCompile(`timerfd|proc|LOOKUP.*BATCH|NEXT_KEY`)
+// unsteady matches the calls that depend on time, on a hash table's seed, on the ids of mounts and netlink ports, or on what the executor keeps from programs.
+var unsteady = regexp.MustCompile(`timerfd|proc|listmount|statmount|\$nl$|LOOKUP.*BATCH|NEXT_KEY`)
 
 // observe runs each program twice under the executor. It returns nil for one whose runs differ, or
 // that the executor did not run as written.
@@ -218,6 +218,13 @@ func TestCDoesWhatTheExecutorDoes(t *testing.T) {
 		// In a generated program, what follows a blocked call depends on when that ends, and on which thread goes on.
 		if first := slices.Index(step.Blocked, true); first >= 0 && i < len(programs) {
 			result.Calls = result.Calls[:first]
+		}
+		// Only the executor survives a pseudo-call's bad pointer.
+		for n, c := range result.Calls {
+			if c.Errno == syscall.EFAULT && jobs[i].Prog.Calls[n].Desc.Pseudo {
+				result.Calls = result.Calls[:n]
+				break
+			}
 		}
 		// In the executor, too, no program sees what another has done to the network.
 		w.world = networkOf([]Step{step})
