@@ -28,6 +28,7 @@ func BenchmarkChoosing(b *testing.B) {
 			c := &Campaign{Config: Config{Target: target, Now: time.Now, Disabled: []Feature{Hints, Faults, Smash}}, corpus: newCorpus(&store.Corpus{})}
 			engine, r := c.NewEngine(target.Calls), rand.New(rand.NewPCG(1, 1))
 			c.stats.hits = cover.Hits{}
+			c.engine.Store(engine)
 			for n := range size {
 				p := engine.Generate(r).Prog
 				last := make(prog.Mask, len(p.Calls))

@@ -94,8 +94,7 @@ func (m *mutation) oddsToVary(model *prog.Call) float64 {
 // twin adds copies of some calls that make and use resources of their own, as a peer would.
 func (b *builder) twin(calls []*prog.Call) (added []*prog.Call) {
 	twins := (&prog.Prog{Target: b.target, Calls: calls}).Clone()
-	shiftVars(twins.Calls, b.nextVar)
-	b.nextVar = max(b.nextVar, twins.NextVar())
+	b.nextVar = renaming{}.apply(twins.Calls, b.nextVar)
 	for _, c := range twins.Calls {
 		b.begin(c)
 		// Makers stay as they are, or the twin would seldom be alike.

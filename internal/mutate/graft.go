@@ -21,7 +21,7 @@ const (
 // Where connect gives a variable for one that the example uses, it needs no call for that.
 func (b *builder) transplant(ex example, connect func(have, want *syzlang.Resource) prog.Var) *prog.Call {
 	calls, kinds := ex.Prog.Calls[:ex.call+1], kindsOf(ex.Prog)
-	connected := map[prog.Var]prog.Var{}
+	connected := renaming{}
 	var wanted []prog.Var
 	var taken []int
 	preparers, cost := 0, 0.0
@@ -54,18 +54,13 @@ func (b *builder) transplant(ex example, connect func(have, want *syzlang.Resour
 	if len(taken) > max(b.room, 1) || b.Float64()*cost > fairGraftCost {
 		return nil
 	}
-	shift := b.nextVar
-	b.nextVar += ex.Prog.NextVar()
 	var c *prog.Call
 	for _, i := range slices.Backward(taken) {
 		c = calls[i].Clone()
 		c.Props = prog.Props{}
-		shiftVars([]*prog.Call{c}, shift)
-		c.Uses(func(a *prog.Res) {
-			if v, ok := connected[a.Use-shift]; ok {
-				a.Use = v
-			}
-		})
+		// A call that comes along for one of its results, as pipe may, brings the others too.
+		c.Defs(func(v prog.Var, _ *syzlang.Resource) { delete(connected, v) })
+		b.nextVar = connected.apply([]*prog.Call{c}, b.nextVar)
 		if b.begin(c); i != ex.call {
 			b.outcomes[c] = ex.outcome(i)
 			b.add(c, false)

@@ -138,34 +138,10 @@ func (m *mutation) splice() bool {
 	added := donor.Clone()
 	added.Calls = added.Calls[:min(len(added.Calls), MaxCalls-len(m.p.Calls))]
 	added.NameOutputs()
-	shiftVars(added.Calls, m.p.NextVar())
+	renaming{}.apply(added.Calls, m.p.NextVar())
 	m.note(Splice, "another input is added whole", nil, added.Calls...)
 	m.p.Calls = slices.Insert(m.p.Calls, m.gap(), added.Calls...)
 	return true
-}
-
-// Join moves the calls of other to the end of p, with variables of their own.
-func Join(p, other *prog.Prog) {
-	shiftVars(other.Calls, p.NextVar())
-	p.Calls = append(p.Calls, other.Calls...)
-}
-
-func shiftVars(calls []*prog.Call, by prog.Var) {
-	shift := func(v *prog.Var) {
-		if *v != prog.NoVar {
-			*v += by
-		}
-	}
-	for _, c := range calls {
-		shift(&c.Ret)
-		c.Walk(func(a prog.Arg, _ prog.Place) bool {
-			if res, ok := a.(*prog.Res); ok {
-				shift(&res.Use)
-				shift(&res.Def)
-			}
-			return true
-		})
-	}
 }
 
 func (m *mutation) remove() bool {

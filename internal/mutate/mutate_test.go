@@ -419,3 +419,18 @@ func TestARepeatedCallDoesNotOvershootItsCost(t *testing.T) {
 		}
 	}
 }
+
+func TestVariablesDoNotRunOutOverGenerations(t *testing.T) {
+	e, r := engineFor(t, sockets), seeded(1)
+	p := parse(t, e, bound)
+	for range 200 {
+		e.Add(Input{Prog: p.Clone()}, []int{len(p.Calls) - 1})
+		Join(p, p.Clone())
+		p = e.Mutate(r, Seed{Input: Input{Prog: p}, Donor: func(*rand.Rand) *prog.Prog { return p }}).Prog
+		if err := p.Validate(); err != nil || p.NextVar() > 10_000 {
+			t.Fatalf("%d variables, %v", p.NextVar(), err)
+		}
+		last := append(make(prog.Mask, len(p.Calls)-1), true)
+		p = p.Only(p.WithSources(last))
+	}
+}

@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 
@@ -75,6 +76,13 @@ type comparison struct {
 // Compare runs what is missing, with the planted bugs switched on if the kernel has them.
 func Compare(ctx context.Context, machine vm.Config, o Options) (*Result, error) {
 	c := &comparison{Options: o, machine: machine, terms: termsOf(machine, o.Arms[0].config)}
+	// Each run has its own VMs, which all have the same to say.
+	var said sync.Map
+	c.machine.Note = func(text string) {
+		if _, before := said.LoadOrStore(text, true); !before {
+			o.Note(text)
+		}
+	}
 	var err error
 	if c.build, err = ownBuild(); err != nil {
 		return nil, err
