@@ -32,7 +32,7 @@ and say whether an arm's coverage really differs from the first's. An arm is swi
   signal=KIND    ` + cover.KindNames + `
   weights=FILE   from 'quern corpus learn'
 
-The default arms are no-guidance and default, and take about three hours on two cores under emulation.
+The default arms are no-guidance and default, and take about four hours on two cores under emulation.
 Finished runs are kept, so the command can be stopped and given again, also with more arms or seeds.`,
 		Example: "  quern bench ablate\n  quern bench ablate default no-markov no-guidance,with-state signal=counts --programs 10000 --seeds 1,2,3",
 	}
@@ -102,8 +102,8 @@ func (r ablateResult) writeText(w io.Writer) {
 	_ = table.Flush() // as unchecked as the other prints
 	fmt.Fprintf(w, "\nMedians of %s after %d programs. A difference in blocks is real if p < 0.05, which takes four seeds;\n"+
 		"with fewer, it is apart if the ranges are.\n", counted(len(r.Seeds), "seed"), r.Programs)
-	if r.Builds > 1 {
-		fmt.Fprintf(w, "These runs were made by %d different builds of Quern.\n", r.Builds)
+	if r.OtherBuilds > 0 {
+		fmt.Fprintf(w, "Another build of Quern made %d of these runs; to measure this one, name another --out.\n", r.OtherBuilds)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
@@ -46,8 +47,8 @@ func newCorpusLearn(out *output) *cobra.Command {
 	force := cmd.Flags().Bool("force", false, "replace a file that exists")
 	cmd.RunE = s.withStore(func(_ *cobra.Command, _ []string, db *store.Store) error {
 		result := learnResult{Path: cmp.Or(*path, filepath.Join(s.workdir(), learn.FileName))}
-		if _, err := os.Stat(result.Path); filepath.Base(result.Path) == store.File {
-			return userinput.Errorf("%s is the name of Quern's own store; name another file", result.Path)
+		if _, err := os.Stat(result.Path); strings.HasPrefix(filepath.Base(result.Path), store.File) {
+			return userinput.Errorf("%s is a name of Quern's own store; name another file", result.Path)
 		} else if err == nil && !*force {
 			return userinput.Errorf("%s exists; replace it with --force, or name another with --out", result.Path)
 		}
@@ -76,8 +77,8 @@ func newCorpusLearn(out *output) *cobra.Command {
 	return cmd
 }
 
-// read returns a sample of the inputs. One that holds what several calls found gives a program for each.
-func (r *learnResult) read(db *store.Store, target *syzlang.Target) (programs []*prog.Prog, err error) {
+// read returns a sample of the inputs.
+func (r *learnResult) read(db *store.Store, target *syzlang.Target) (programs []learn.Input, err error) {
 	past, err := db.Past(store.Fuzz)
 	if err != nil {
 		return nil, err
@@ -90,7 +91,7 @@ func (r *learnResult) read(db *store.Store, target *syzlang.Target) (programs []
 	for i := 0; i < len(corpus.Inputs); i += 1 + len(corpus.Inputs)/learn.MaxInputs {
 		in := corpus.Inputs[i]
 		if p, _, err := prog.Salvage(target, "", in.Text); err == nil && len(p.Calls) > 0 {
-			r.Programs, programs = r.Programs+1, append(programs, learn.Split(p, observed[in.Hash].Openers(len(p.Calls)))...)
+			r.Programs, programs = r.Programs+1, append(programs, learn.Input{Prog: p, KeptFor: observed[in.Hash].Openers(len(p.Calls))})
 		} else {
 			r.Unreadable++
 		}

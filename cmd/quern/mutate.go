@@ -20,7 +20,7 @@ import (
 	"github.com/quern-fuzz/quern/syzlang"
 )
 
-const maxMutants = 10_000
+const maxMutants, smallCorpus = 10_000, 100
 
 type mutateResult struct {
 	Seed uint64 `json:"seed"`
@@ -133,8 +133,8 @@ func (s *settings) study(out *output, cfg *campaign.Config, engine *mutate.Engin
 			return nil, err
 		}
 	}
-	if len(corpus) == 0 {
-		out.note("There is no corpus in " + s.workdir() + ", so these mutants follow from the descriptions alone")
+	if len(corpus) < smallCorpus {
+		out.note(fmt.Sprintf("With %s of these calls in %s, the mutants follow mostly from the descriptions and the defaults", counted(len(corpus), "input"), s.workdir()))
 	}
 	return corpus, nil
 }

@@ -23,7 +23,7 @@ type candidate struct {
 	// blocked is set if later calls ran while that call slept, and so may have had a part.
 	blocked bool
 	failed  bool
-	// sliced is set once a batch has shown that it needs more than its resources.
+	// sliced is set once a batch has not confirmed it, mostly because it needs more than its resources.
 	sliced bool
 	// effort is the cost of the calls that its next run will have, if batches are on, and cheap is set if they are quicker than most.
 	effort float64

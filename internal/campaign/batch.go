@@ -124,6 +124,7 @@ func (c *Campaign) confirmBatch(ctx context.Context, p *prog.Prog, parts []slice
 			part := parts[slices.IndexFunc(parts, func(s slice) bool { return t.call < s.first+s.kept.Count(len(s.kept)) })]
 			own := slices.Concat(make(prog.Mask, part.first), slices.Repeat(prog.Mask{true}, t.call+1-part.first))
 			t.failed, t.sought = fresh.Calls[t.call].Errno != 0, true
+			t.cost.Retires = t.cost.Retires && part.cost.Retires
 			t.cut(own)
 			c.narrow(t)
 			c.open(t)

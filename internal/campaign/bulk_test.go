@@ -119,15 +119,19 @@ func TestABusyTriageConfirmsAProgramWholeInOneRun(t *testing.T) {
 }
 
 func TestATailIsNotStoredAndLosesNoCandidate(t *testing.T) {
-	for _, ending := range []job.Ending{job.Clean, job.Lost} {
+	for _, trouble := range []func(*job.Result){
+		nil, func(r *job.Result) { r.Ending = job.Lost }, func(r *job.Result) { r.Calls[2].Status |= job.Blocked },
+	} {
 		d := busyDesk(t)
 		wait, j := d.confirming(), await(d.backlog)
 		if j.Tail == 0 || len(j.Prog.Calls) != 3+j.Tail {
 			t.Fatalf("a tail of %d in\n%s", j.Tail, j.Prog.Text())
 		}
 		r := ran(j, traces{{1}, {1}, {2, 3, 4}, {99}})
-		r.Ending = ending
-		if j.Done(r); ending == job.Lost {
+		if trouble != nil {
+			trouble(r)
+		}
+		if j.Done(r); trouble != nil {
 			if j = await(d.backlog); j.Tail != 0 {
 				t.Fatal("the next run has a tail again")
 			}
@@ -135,7 +139,7 @@ func TestATailIsNotStoredAndLosesNoCandidate(t *testing.T) {
 		}
 		wait()
 		if stored := d.stored(); string(stored.Inputs[0].Text) != "syz_make()\nr0 = syz_make()\nsyz_use(r0)\n" || !slices.Equal(stored.Blocks, []cover.Block{1, 2, 3, 4}) {
-			t.Errorf("%v: %v are claimed by\n%s", ending, stored.Blocks, stored.Inputs[0].Text)
+			t.Errorf("%v are claimed by\n%s", stored.Blocks, stored.Inputs[0].Text)
 		}
 	}
 }

@@ -88,7 +88,7 @@ type Campaign struct {
 	known                               known
 	// engine is set once the kernel has been asked about its calls, before any triage.
 	engine atomic.Pointer[mutate.Engine]
-	// callsHash stands for the set of enabled calls.
+	// callsHash stands for the set of enabled calls, and the kind of signal.
 	callsHash string
 	// The VMs with a number below this get no jobs.
 	borrowed atomic.Int32

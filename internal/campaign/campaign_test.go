@@ -314,10 +314,11 @@ func TestWhatIsLearnedIsStoredAndShown(t *testing.T) {
 		t.Errorf("learned %+v", before)
 	}
 
+	b.run(b.config(&simulated{}, 200, "pause", "ioctl"))
 	again := &simulated{patched: true}
 	b.run(b.config(again, 200, "pause"))
 	if after := must(b.db.Lessons(store.Fuzz)); after.Calls["ioctl$dial"].Influences["ioctl$dial"] != before.Calls["ioctl$dial"].Influences["ioctl$dial"] {
-		t.Errorf("after a restart, %+v", after)
+		t.Errorf("after a campaign without the call, and one with it: %+v", after)
 	}
 	if again.count(from("deep")) == 0 || again.count(from("frontier")) == 0 {
 		t.Error("after a restart, no stored input is extended")
@@ -335,8 +336,9 @@ func TestAnotherSignalMeasuresTheCorpusAgain(t *testing.T) {
 		k := &simulated{patched: true}
 		cfg := b.config(k, 1000, "pause")
 		cfg.Signal, cfg.Disabled = c.signal, c.disabled
-		if _, after := b.run(cfg); k.count(from("recheck")) > 0 != c.rechecks || len(after.Blocks) < len(before.Blocks) {
-			t.Errorf("%v: %d rechecks, and %d of %d blocks", c, k.count(from("recheck")), len(after.Blocks), len(before.Blocks))
+		b.run(cfg)
+		if n := k.count(from("recheck")); c.rechecks && n < len(before.Inputs) || !c.rechecks && n > 0 || k.count(from("frontier")) == 0 {
+			t.Errorf("%v: %d rechecks of %d inputs, and %d extensions", c, n, len(before.Inputs), k.count(from("frontier")))
 		}
 	}
 }

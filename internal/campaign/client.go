@@ -151,7 +151,7 @@ func (c *client) record(r *job.Result, last int) {
 
 func candidateOf(r *job.Result, call int, signal []cover.Signal, leadsTo map[cover.Signal]cover.Block) *candidate {
 	return &candidate{
-		prog: r.Job.Prog, origin: originOf(r.Job), outcomes: r.Outcomes(), call: call, signal: cover.NewSet(signal), leadsTo: leadsTo,
+		prog: r.Job.Prog, origin: originOf(r.Job), outcomes: r.Outcomes(), call: call, signal: cover.NewSet(signal), leadsTo: leadsTo, cost: costOf(r),
 		blocked: r.Calls[call].Status.Has(job.Blocked), failed: r.Calls[call].Errno != 0,
 	}
 }

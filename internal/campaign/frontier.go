@@ -19,7 +19,7 @@ type target struct {
 	failed bool
 	// sought is set if the input was minimized for this call.
 	sought bool
-	// stateful is set if its resources alone have been shown not to be enough.
+	// stateful is set if a batch has not confirmed it, and a run of its whole program has.
 	stateful bool
 	picks    uint64
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/quern-fuzz/quern/internal/calls"
+	"github.com/quern-fuzz/quern/internal/cover"
 	"github.com/quern-fuzz/quern/internal/job"
 	"github.com/quern-fuzz/quern/internal/mutate"
 	"github.com/quern-fuzz/quern/internal/store"
@@ -30,6 +31,10 @@ func (c *Campaign) resume(choice *calls.Choice) (*resumption, error) {
 	var names []byte
 	for _, call := range choice.Enabled {
 		r.enabled[call.ID], names = true, fmt.Appendln(names, call.Name)
+	}
+	// What adds nothing to one kind of signal may add to another. Format 2 knew only edges.
+	if c.Signal != cover.Edges {
+		names = fmt.Appendln(names, c.Signal)
 	}
 	c.callsHash = prog.Hash(names)
 	var err error
@@ -90,6 +95,10 @@ func (r *resumption) take(in store.Input) {
 		// Which had their turn is not stored. Doing it again uses only time that new inputs leave over.
 		r.followUps.add(whole.Input, len(p.Calls)-1, false, &r.Config)
 	default:
+		// Its blocks are known if it has run here with another kind of signal, and its recheck will open none.
+		if seen, ok := r.observed[in.Hash]; ok {
+			r.restore(seed{Input: mutate.Input{Prog: p, Outcomes: seen.Outcomes}}, seen)
+		}
 		r.check(in.Text, in.Origin)
 	}
 }

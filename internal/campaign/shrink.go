@@ -19,6 +19,8 @@ type shrinker struct {
 	run    func(kept prog.Mask) (*job.Result, error)
 	kind   cover.Kind
 	wanted cover.Set[cover.Signal]
+	// unfinished is set if calls were left for want of runs.
+	unfinished bool
 }
 
 // A trial is one run of some of the candidate's calls.
@@ -63,11 +65,7 @@ func (s *shrinker) shrink(minimize bool) (trial, error) {
 
 	// From the least to the most, stopping at the first that has everything. Most often that is the first.
 	var best trial
-	guesses := slices.CompactFunc([]prog.Mask{s.prog.WithSources(likely), s.prog.WithNeighbours(likely, all), all}, slices.Equal)
-	if s.sliced && len(guesses) > 1 {
-		guesses = guesses[1:]
-	}
-	for _, kept := range guesses {
+	for _, kept := range slices.CompactFunc([]prog.Mask{s.prog.WithSources(likely), s.prog.WithNeighbours(likely, all), all}, slices.Equal) {
 		t, err := s.try(kept)
 		if err != nil {
 			return t, err
@@ -94,7 +92,7 @@ func (s *shrinker) lesson(best trial) (needed, spare []*syzlang.Call) {
 		case sources[i]:
 		case !best.kept[i]:
 			spare = append(spare, c.Desc)
-		case best.result.Calls[best.kept.Count(i)].Outcome() != job.Failed:
+		case !s.unfinished && best.result.Calls[best.kept.Count(i)].Outcome() != job.Failed:
 			needed = append(needed, c.Desc)
 		}
 	}
@@ -117,7 +115,10 @@ func (s *shrinker) dropCalls(best trial, needed prog.Mask) (_ trial, err error) 
 		}
 		kept = s.prog.WithSources(kept)
 		// Without any was the first guess.
-		if len(some) == 0 || budget == 0 || err != nil || slices.Equal(kept, best.kept) {
+		if len(some) == 0 || err != nil || slices.Equal(kept, best.kept) {
+			return false
+		}
+		if s.unfinished = budget == 0; s.unfinished {
 			return false
 		}
 		budget--

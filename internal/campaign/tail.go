@@ -32,12 +32,13 @@ func (c *Campaign) trial(ctx context.Context, exec job.Executor, of *candidate, 
 	if err != nil {
 		return nil, err
 	}
-	if c.learn(mutant, r); !ranWell(r) {
+	if c.learn(mutant, r); !ranWell(r) || slices.Contains(r.Outcomes()[:head], job.Waited) {
 		of.tailless = true
 		return exec.Execute(ctx, plain)
 	}
 	r.Job, r.Calls, r.Elapsed = plain, r.Calls[:head], time.Duration(float64(r.Elapsed)*engine.CostOf(in.Prog.Calls)/engine.CostOf(mutant.Prog.Calls))
-	// Whether the head alone uses up its worker is not known.
-	r.Ending = job.Clean
+	if !of.cost.Retires {
+		r.Ending = job.Clean // it was the tail that used up the worker, if anything did
+	}
 	return r, nil
 }

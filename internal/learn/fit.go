@@ -51,9 +51,9 @@ type half struct {
 	endingIn map[*syzlang.Call][][]*sample
 }
 
-// Fit splits some programs at random, and finds the shortest mutations that lead from each half's calls and programs
+// Fit splits some inputs at random, and finds the shortest mutations that lead from each half's calls and programs
 // to the other's. The more often a mutator or a field is among them, the more weight it gets.
-func Fit(target *syzlang.Target, programs []*prog.Prog) *Report {
+func Fit(target *syzlang.Target, inputs []Input) *Report {
 	f := &fit{
 		Rand: rand.New(rand.NewPCG(1, 1)), engine: mutate.New(target, target.Calls, mutate.Parts{Arguments: true}),
 		mutators: map[mutate.Mutator]mutate.Record{}, fields: map[*syzlang.Field]map[mutate.Mutator]mutate.Record{},
@@ -62,8 +62,10 @@ func Fit(target *syzlang.Target, programs []*prog.Prog) *Report {
 	for i := range halves {
 		halves[i] = half{calls: map[*syzlang.Call][]*sample{}, endingIn: map[*syzlang.Call][][]*sample{}}
 	}
-	for n, i := range f.Perm(len(programs)) {
-		halves[n%2].add(samplesOf(programs[i]))
+	for n, i := range f.Perm(len(inputs)) {
+		for _, p := range inputs[i].finds() {
+			halves[n%2].add(samplesOf(p))
+		}
 	}
 	for i, to := range halves {
 		for _, p := range to.programs {
@@ -73,19 +75,28 @@ func Fit(target *syzlang.Target, programs []*prog.Prog) *Report {
 		}
 	}
 	names := fieldsOf(target)
-	f.File = File{Mutators: map[string]float64{}, Fields: map[string]float64{}, About: About{format, len(programs), names.fingerprint(target)}}
+	f.File = File{Mutators: map[string]float64{}, Fields: map[string]float64{}, About: About{format, len(inputs), names.fingerprint(target)}}
 	f.weigh(names)
 	return &f.Report
 }
 
-// Split returns a program for each of the calls that an input was kept for, with the earlier ones on its resources.
-func Split(p *prog.Prog, keptFor []int) (parts []*prog.Prog) {
-	if len(keptFor) < 2 {
-		return []*prog.Prog{p}
+// Input is a program, and the calls that it was kept for. If those are not known, it was its last.
+type Input struct {
+	Prog    *prog.Prog
+	KeptFor []int
+}
+
+// finds returns a program that ends in each of those calls. Where there are several, each has only the calls on its resources.
+func (in Input) finds() (parts []*prog.Prog) {
+	if len(in.KeptFor) == 0 {
+		return []*prog.Prog{in.Prog}
 	}
-	for _, call := range keptFor {
-		own := append(make(prog.Mask, call), true)
-		parts = append(parts, p.Only(p.WithNeighbours(own, slices.Repeat(prog.Mask{true}, call))))
+	for _, call := range in.KeptFor {
+		kept := slices.Repeat(prog.Mask{true}, call+1)
+		if len(in.KeptFor) > 1 {
+			kept = in.Prog.WithNeighbours(append(make(prog.Mask, call), true), kept)
+		}
+		parts = append(parts, in.Prog.Only(kept))
 	}
 	return parts
 }

@@ -97,9 +97,9 @@ func TestShortestWayBetweenPrograms(t *testing.T) {
 }
 
 // keyed has programs that differ only in one field.
-func keyed(n int) (programs []*prog.Prog) {
+func keyed(n int) (programs []Input) {
 	for key := range n {
-		programs = append(programs, parse(fmt.Sprintf("r0 = syz_safe()\nsyz_ask(r0, &AUTO={%#x, 0x2, 0x4, AUTO, []})\n", key)))
+		programs = append(programs, Input{Prog: parse(fmt.Sprintf("r0 = syz_safe()\nsyz_ask(r0, &AUTO={%#x, 0x2, 0x4, AUTO, []})\n", key))})
 	}
 	return programs
 }
@@ -136,11 +136,11 @@ func TestAnyCorpusGivesWeightsThatLoad(t *testing.T) {
 	for _, source := range []syzlang.Source{descriptions.Source(), {Name: "every type", FS: os.DirFS("../../prog/testdata/descriptions")}} {
 		target, r := must(syzlang.Load(source)), rand.New(rand.NewPCG(1, 1))
 		engine := mutate.New(target, target.Calls, mutate.Parts{})
-		var programs []*prog.Prog
+		var programs []Input
 		for range 40 {
 			seed := mutate.Seed{Input: mutate.Input{Prog: engine.Generate(r).Prog}}
 			for range 10 {
-				programs = append(programs, engine.Mutate(r, seed).Prog, engine.Extend(r, seed.Input, len(seed.Prog.Calls)-1).Prog)
+				programs = append(programs, Input{Prog: engine.Mutate(r, seed).Prog}, Input{Prog: engine.Extend(r, seed.Input, len(seed.Prog.Calls)-1).Prog})
 			}
 		}
 		report := Fit(target, programs)
@@ -203,7 +203,7 @@ func FuzzWeights(f *testing.F) {
 		}
 		engine := mutate.New(target, target.Calls, mutate.Parts{})
 		engine.Weights = w
-		if err := engine.Mutate(rand.New(rand.NewPCG(1, 1)), mutate.Seed{Input: mutate.Input{Prog: keyed(1)[0]}}).Prog.Validate(); err != nil {
+		if err := engine.Mutate(rand.New(rand.NewPCG(1, 1)), mutate.Seed{Input: mutate.Input{Prog: keyed(1)[0].Prog}}).Prog.Validate(); err != nil {
 			t.Error(err)
 		}
 	})
@@ -211,7 +211,7 @@ func FuzzWeights(f *testing.F) {
 
 func TestAnInputOfSeveralFindsIsSplit(t *testing.T) {
 	var got []string
-	for _, p := range Split(parse("r0 = syz_safe()\nsyz_idle()\nsyz_ask(r0, 0x0)\nsyz_other()\nsyz_ask(r0, 0x0)\n"), []int{2, 3}) {
+	for _, p := range (Input{parse("r0 = syz_safe()\nsyz_idle()\nsyz_ask(r0, 0x0)\nsyz_other()\nsyz_ask(r0, 0x0)\n"), []int{2, 3}}).finds() {
 		got = append(got, string(p.Text()))
 	}
 	if want := []string{"r0 = syz_safe()\nsyz_ask(r0, 0x0)\n", "syz_other()\n"}; !slices.Equal(got, want) {

@@ -38,12 +38,14 @@ func (b *builder) addChosen(m Mutator, desc *syzlang.Call, prefer []prog.Var, wh
 
 func (b *builder) relate(near []*prog.Call) bool {
 	var desc, cause *syzlang.Call
-	if len(b.focus) > 0 {
-		cause = near[0].Desc
-		if desc = b.pathTaker(cause); desc == nil {
-			desc = b.takerOf(b.variable(pick(b.dice, b.focus)).kind)
-		}
-	} else {
+	if b.model != nil {
+		desc, cause = b.pathTaker(b.model.Desc), b.model.Desc
+	}
+	switch {
+	case desc != nil:
+	case len(b.focus) > 0:
+		desc = b.takerOf(b.variable(pick(b.dice, b.focus)).kind)
+	default:
 		desc, cause = b.related(near)
 	}
 	why := "it shares a kind of resource, or takes a path, with"
@@ -64,7 +66,7 @@ type offer struct {
 // use asks what can be done to some of the live resources, and does what is most wanted.
 func (b *builder) use(near []*prog.Call) bool {
 	// Paths join calls too.
-	if len(near) > 0 && b.about[near[0].Desc.ID].takesPath && len(b.focus) > 0 && b.percent(25) {
+	if b.model != nil && b.about[b.model.Desc.ID].takesPath && b.percent(25) {
 		return b.relate(near)
 	}
 	const asked = 2

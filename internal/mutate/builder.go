@@ -32,6 +32,8 @@ type builder struct {
 	// bytes counts those in the buffers of made.
 	bytes   int
 	nextVar prog.Var
+	// model is the call that a run is added beside, if any.
+	model *prog.Call
 	// focus has the variables that all calls should prefer, and prefer those that the next is meant for.
 	focus, prefer []prog.Var
 	// open has the calls under construction: each but the first makes something for the one before.

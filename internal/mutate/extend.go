@@ -52,10 +52,11 @@ func (e *Engine) Append(r *rand.Rand, in Input, target int) Mutant {
 func (m *mutation) run(target, at int) {
 	model, b := m.p.Calls[target], m.builderAt(at)
 	b.room = max(b.room, longestRun/2)
+	b.model = model
 	b.focusOn(model)
 	// A call that brings an image is too dear to repeat.
 	before := slices.DeleteFunc(slices.Clone(m.p.Calls[:at]), func(c *prog.Call) bool { return c.Desc.Attrs.NoGenerate })
-	if at > target && target < maxTwinCalls && m.Float64()*100 < m.weights[Twin] {
+	if at > target && target < maxTwinCalls && len(m.p.Calls) < 2*MaxCalls && m.Float64()*100 < m.weights[Twin] {
 		before = append(before, b.twin(m.p.Calls[:target+1])...)
 		b.focusOn(before[len(before)-1])
 	}

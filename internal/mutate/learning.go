@@ -29,6 +29,9 @@ type learning struct {
 	groups   [groups]tally
 	mutators [mutators]tally
 
+	// recalled also has what is known of calls that are not enabled or described now.
+	recalled map[string]CallLesson
+
 	mu     sync.Mutex
 	yields [mutators]Yield
 }

@@ -25,10 +25,16 @@ func (e *Engine) Lessons() Lessons {
 	for _, m := range Mutators() {
 		l.Mutators[m.String()] = e.mutators[m].get()
 	}
+	maps.Copy(l.Calls, e.recalled)
 	e.chain.mu.RLock()
 	defer e.chain.mu.RUnlock()
 	for _, c := range e.target.Calls {
 		lesson := CallLesson{e.records[c.ID].paid.get(), e.records[c.ID].worked.get(), map[string]float64{}}
+		for name, weight := range e.recalled[c.Name].Influences {
+			if from := e.target.Call(name); from == nil || !e.about[from.ID].generated || !e.about[c.ID].generated {
+				lesson.Influences[name] = weight
+			}
+		}
 		for _, from := range e.chain.influences[c.ID] {
 			lesson.Influences[from.call.Name] = from.weight
 		}
@@ -39,8 +45,9 @@ func (e *Engine) Lessons() Lessons {
 	return l
 }
 
-// Recall takes lessons back, before the engine is used. It skips the names that it does not know.
+// Recall takes lessons back, before the engine is used. What it has no use for is handed on as it is.
 func (e *Engine) Recall(l Lessons) {
+	e.recalled = l.Calls
 	for _, m := range Mutators() {
 		e.mutators[m].set(l.Mutators[m.String()])
 	}

@@ -321,9 +321,11 @@ func TestWeightsFollowYieldsAndAreRecalled(t *testing.T) {
 		t.Fatal(err)
 	}
 	lessons.Calls["syz_gone"] = CallLesson{Influences: map[string]float64{"syz_too": 1}}
-	next := worldWith(t, everything)
-	if next.Recall(lessons); next.weight(Relate) != yields["relate"].Weight || !reflect.DeepEqual(next.Lessons(), e.Lessons()) {
-		t.Errorf("recalled %+v\nof %+v", next.Lessons(), e.Lessons())
+	want := e.Lessons()
+	want.Calls["syz_gone"] = lessons.Calls["syz_gone"]
+	next := worldWith(t, everything, "syz_safe", "syz_pull")
+	if next.Recall(lessons); next.weight(Relate) != yields["relate"].Weight || !reflect.DeepEqual(next.Lessons(), want) {
+		t.Errorf("recalled %+v\nof %+v", next.Lessons(), want)
 	}
 }
 

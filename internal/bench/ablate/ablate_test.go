@@ -17,7 +17,7 @@ func TestArms(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if a := arms[1]; a.dir != "no-markov,no-state,signal-counts" || a.config.Signal != cover.Counts || len(a.config.Disabled) != 2 || len(arms[0].config.Disabled) > 0 {
+	if a := arms[1]; !strings.HasPrefix(a.dir, "counts-") || !strings.Contains(a.dir, "-markov") || a.config.Signal != cover.Counts || slices.Contains(arms[0].config.Disabled, campaign.Markov) {
 		t.Errorf("got %+v", arms)
 	}
 	if off := arms[2].config.Disabled; !slices.Contains(off, campaign.Markov) || slices.Contains(off, campaign.Hints) || slices.Contains(off, campaign.State) {
@@ -25,7 +25,7 @@ func TestArms(t *testing.T) {
 	}
 	for names, want := range map[string]string{
 		"markov": `"markov" is no switch`, "no-luck": `no feature "luck"`, "signal=../x": "no signal", "weights=missing": "missing", "default,": `"" is no switch`,
-		"no-graft,no-state no-state,no-graft": "the same arm",
+		"no-graft,no-state no-state,no-graft": "the same arm", "default signal=edges": "the same arm", "signal=counts,signal=blocks": "two values",
 	} {
 		if _, err := ParseArms(strings.Fields(names), campaign.Config{}); !userinput.IsBad(err) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v", names, err)
@@ -60,7 +60,7 @@ func TestVerdicts(t *testing.T) {
 		{[]int{1000}, []int{2000}, 2, NotShown},
 		{[]int{1000, 1000, 1000, 1000}, []int{1000, 1000, 1000, 1000}, 1, NotShown},
 	} {
-		got := summarize(Options{Arms: make([]Arm, 2), Programs: 100}, [][]*Run{runsTo(c.reference...), runsTo(c.other...)})
+		got := summarize(Options{Arms: make([]Arm, 2), Programs: 100}, [][]*Run{runsTo(c.reference...), runsTo(c.other...)}, "")
 		if got.Ratio != c.ratio || got.Arms[1].Verdict != c.want || got.P < 0.05 != (c.want == Real) {
 			t.Errorf("%v against %v: ratio %v, p %v, %s", c.other, c.reference, got.Ratio, got.P, got.Arms[1].Verdict)
 		}
@@ -70,12 +70,12 @@ func TestVerdicts(t *testing.T) {
 func TestLongerRunsAreCut(t *testing.T) {
 	quick := runsTo(800)
 	quick[0].Series[1].Seconds, quick[0].Build = 6, "other"
-	got := summarize(Options{Arms: make([]Arm, 2), Programs: 100}, [][]*Run{runsTo(1000), quick})
+	got := summarize(Options{Arms: make([]Arm, 2), Programs: 100}, [][]*Run{runsTo(1000), quick}, "")
 	row := got.Arms[0]
 	if row.Corpus.Median != 2 || row.Succeeded.Median != 0.4 || row.Bugs.Median != 1 || row.ProgramsToBug["shm"].Median != 50 || row.ProgramsToBug["tty"].Median != 100 {
 		t.Errorf("got %+v", row)
 	}
-	if got.EqualSeconds != 6 || row.BlocksInTime.Median != 500 || got.Arms[1].BlocksInTime.Median != 800 || got.Builds != 2 {
+	if got.EqualSeconds != 6 || row.BlocksInTime.Median != 500 || got.Arms[1].BlocksInTime.Median != 800 || got.OtherBuilds != 1 {
 		t.Errorf("got %+v", got)
 	}
 }

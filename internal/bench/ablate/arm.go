@@ -2,6 +2,7 @@
 package ablate
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"os"
@@ -20,7 +21,7 @@ const Default = "default"
 // Arm is one way to run a campaign.
 type Arm struct {
 	Name string
-	// dir is the same for the same switches, however they are written.
+	// dir names the signal, the weights and what is off, so it is the same however those come about.
 	dir    string
 	config campaign.Config
 }
@@ -41,42 +42,48 @@ func ParseArms(names []string, base campaign.Config) ([]Arm, error) {
 	return arms, nil
 }
 
-func parseArm(name string, cfg campaign.Config) (Arm, error) {
-	var words, off, on []string
+func parseArm(name string, cfg campaign.Config) (arm Arm, err error) {
+	var off, on []string
+	settings := map[campaign.Feature]string{}
 	for word := range strings.SplitSeq(name, ",") {
 		word = strings.TrimSpace(word)
-		key, value, _ := strings.Cut(word, "=")
-		way, feature, _ := strings.Cut(word, "-")
-		var err error
-		switch {
+		key, value, isSetting := strings.Cut(word, "=")
+		switch way, feature, _ := strings.Cut(word, "-"); {
 		case word == Default:
-			continue
 		case way == "no":
 			off = append(off, feature)
 		case way == "with":
 			on = append(on, feature)
-		case key == "signal":
-			cfg.Signal, err = cover.ParseKind(value)
-			word = "signal-" + cfg.Signal.String()
-		case key == "weights":
-			if cfg.Weights, err = learn.Load(value, cfg.Target); err == nil {
-				var text []byte
-				text, err = os.ReadFile(value)
-				word = fmt.Sprintf("weights-%.4x", sha256.Sum256(text))
-			}
+		case !isSetting || key != string(campaign.Signal) && key != string(campaign.Weights) || value == "":
+			return arm, fmt.Errorf("%q is no switch; there are %s, no-FEATURE, with-FEATURE, signal=KIND and weights=FILE", word, Default)
+		case settings[campaign.Feature(key)] != "":
+			return arm, fmt.Errorf("it has two values for %s", key)
 		default:
-			err = fmt.Errorf("%q is no switch; there are %s, no-FEATURE, with-FEATURE, signal=KIND and weights=FILE", word, Default)
+			// To set one is to want it.
+			settings[campaign.Feature(key)], on = value, append(on, key)
 		}
+	}
+	if cfg.Disabled, err = campaign.Switch(off, on); err != nil {
+		return arm, err
+	}
+	if cfg.Signal, err = cover.ParseKind(cmp.Or(settings[campaign.Signal], cover.Edges.String())); err != nil {
+		return arm, err
+	}
+	dir := cfg.Signal.String()
+	if path := settings[campaign.Weights]; path != "" {
+		if cfg.Weights, err = learn.Load(path, cfg.Target); err != nil {
+			return arm, err
+		}
+		text, err := os.ReadFile(path)
 		if err != nil {
-			return Arm{}, err
+			return arm, err
 		}
-		words = append(words, word)
+		dir += fmt.Sprintf("-%.4x", sha256.Sum256(text))
 	}
-	if len(words) == 0 {
-		words = []string{Default}
+	for _, f := range slices.Compact(slices.Sorted(slices.Values(cfg.Disabled))) {
+		if f != campaign.Signal && f != campaign.Weights {
+			dir += "-" + string(f)
+		}
 	}
-	slices.Sort(words)
-	var err error
-	cfg.Disabled, err = campaign.Switch(off, on)
-	return Arm{name, strings.Join(slices.Compact(words), ","), cfg}, err
+	return Arm{name, dir, cfg}, nil
 }

@@ -18,9 +18,9 @@ type Result struct {
 	Seeds    []uint  `json:"seeds"`
 	// EqualSeconds is the time that the quickest run took.
 	EqualSeconds float64 `json:"equal_seconds"`
-	// Builds is more than 1 if saved runs were made by different builds of Quern.
-	Builds int   `json:"builds"`
-	Arms   []Row `json:"arms"`
+	// OtherBuilds counts the saved runs that another build of Quern has made.
+	OtherBuilds int   `json:"runs_of_other_builds"`
+	Arms        []Row `json:"arms"`
 }
 
 // Row is one arm over all seeds.
@@ -85,12 +85,13 @@ func (r *Run) at(fits func(Moment) bool) (last Moment) {
 	return last
 }
 
-func summarize(o Options, runs [][]*Run) *Result {
+func summarize(o Options, runs [][]*Run, build string) *Result {
 	result := &Result{Programs: o.Programs, Seeds: o.Seeds, EqualSeconds: math.Inf(1)}
 	end := func(r *Run) Moment { return r.at(func(m Moment) bool { return m.Programs <= o.Programs }) }
-	builds := map[string]bool{}
 	for _, run := range slices.Concat(runs...) {
-		result.EqualSeconds, builds[run.Build] = min(result.EqualSeconds, end(run).Seconds), true
+		if result.EqualSeconds = min(result.EqualSeconds, end(run).Seconds); run.Build != build {
+			result.OtherBuilds++
+		}
 	}
 	for i, arm := range o.Arms {
 		of := func(figure func(Moment) float64) Spread {
@@ -113,7 +114,6 @@ func summarize(o Options, runs [][]*Run) *Result {
 		}
 		result.Arms, result.Ratio, result.P = append(result.Arms, row), row.Ratio, row.P
 	}
-	result.Builds = len(builds)
 	return result
 }
 

@@ -75,7 +75,14 @@ type comparison struct {
 
 // Compare runs what is missing, with the planted bugs switched on if the kernel has them.
 func Compare(ctx context.Context, machine vm.Config, o Options) (*Result, error) {
-	c := &comparison{Options: o, machine: machine, terms: termsOf(machine, o.Arms[0].config)}
+	quiet := machine
+	quiet.Note = func(string) {}
+	pool, err := vm.NewPool(ctx, quiet)
+	if err != nil {
+		return nil, err
+	}
+	quiet.Accel = pool.Accel()
+	c := &comparison{Options: o, machine: machine, terms: termsOf(quiet, o.Arms[0].config)}
 	// Each run has its own VMs, which all have the same to say.
 	var said sync.Map
 	c.machine.Note = func(text string) {
@@ -83,7 +90,6 @@ func Compare(ctx context.Context, machine vm.Config, o Options) (*Result, error)
 			o.Note(text)
 		}
 	}
-	var err error
 	if c.build, err = ownBuild(); err != nil {
 		return nil, err
 	}
@@ -113,7 +119,7 @@ func Compare(ctx context.Context, machine vm.Config, o Options) (*Result, error)
 	if err := tasks.Wait(); err != nil || interrupted != nil {
 		return nil, cmp.Or(err, interrupted)
 	}
-	return summarize(o, runs), nil
+	return summarize(o, runs, c.build), nil
 }
 
 func termsOf(machine vm.Config, cfg campaign.Config) Terms {
@@ -126,7 +132,7 @@ func termsOf(machine vm.Config, cfg campaign.Config) Terms {
 	}
 	return Terms{
 		Kernel:       store.Kernel{BuildID: machine.Kernel.BuildID}.With(machine.Modules).BuildID,
-		Machine:      fmt.Sprint(machine.CPUs, machine.MemoryMB, machine.Sandbox, machine.Devices, machine.Disk, machine.Cmdline),
+		Machine:      fmt.Sprintln(machine.Accel, machine.CPUs, machine.MemoryMB, machine.Sandbox, machine.Devices, machine.Disk, machine.Cmdline),
 		Descriptions: learn.Fingerprint(cfg.Target), Start: fmt.Sprintf("%.8x", start.Sum(nil)),
 	}
 }
