@@ -70,6 +70,17 @@ func (s *search) shrinkCalls() {
 	}
 }
 
+// dropSpareCalls tries to do without each call once more, from the last, which frees those that only served it.
+func (s *search) dropSpareCalls() {
+	base := s.best
+	kept := base.positions()
+	for i := len(kept) - 1; i >= 0; i-- {
+		if rest := slices.Concat(kept[:i], kept[i+1:]); s.tryCalls(base.only(rest)) {
+			kept = rest
+		}
+	}
+}
+
 // bypass returns p without a call such as dup, whose result is replaced by a resource that it takes,
 // or nil if call i is not of that kind.
 func bypass(p *prog.Prog, i int) *prog.Prog {
@@ -132,9 +143,4 @@ func renumbered(p *prog.Prog, base prog.Var) *prog.Prog {
 		})
 	}
 	return p
-}
-
-func countUses(c Case) (n int) {
-	c.eachCall(func(call *prog.Call) { call.Uses(func(*prog.Res) { n++ }) })
-	return n
 }

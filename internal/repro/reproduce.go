@@ -194,12 +194,10 @@ func (s *search) minimize() {
 		}
 	})
 	s.within(valuesLimit, func() {
-		resources := countUses(s.best)
 		s.simplify("arguments", values)
 		s.simplify("arguments", eachValue(reduction))
-		// A call may have only made a resource that is no longer passed.
-		if s.deadline += valuesLimit.Seconds(); countUses(s.best) < resources {
-			s.shrinkCalls()
-		}
+		// A call may have only made a resource that is no longer passed, or room for a value that is now smaller.
+		s.deadline += valuesLimit.Seconds()
+		s.dropSpareCalls()
 	})
 }

@@ -61,6 +61,12 @@ func TestRunningProgramIsMinimized(t *testing.T) {
 	}
 }
 
+func TestCallThatOnlyServedAValueGoes(t *testing.T) {
+	k := newSimulated(t)
+	r := k.reproduce(k.sight("r0 = open(0x0)\nwrite(r0, &AUTO='room', AUTO)\nioctl(r0, 0x14, 0x3)\n"))
+	wantProgram(t, r, "# Title: WARNING in box_within\nr0 = open(0x0)\nioctl(r0, 0x14, 0x0)\n")
+}
+
 func TestHistoryIsBisected(t *testing.T) {
 	k := newSimulated(t)
 	history := slices.Repeat([]string{harmless}, 2000)

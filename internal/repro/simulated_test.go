@@ -42,6 +42,8 @@ const (
 	counted
 	// Only if it is async.
 	racy
+	// If the box has at least as many bytes as the last argument says.
+	within
 )
 
 // simulated is a Lab, and its clock.
@@ -119,7 +121,7 @@ func (k *simulated) Run(ctx context.Context, t Trial) (*job.Outage, error) {
 	k.count(t.Boot)
 	type box struct {
 		mode uint64
-		full bool
+		size uint64
 	}
 	synced, calls, history := false, 0, must(job.NewHistory())
 	for j := range t.Jobs {
@@ -142,15 +144,17 @@ func (k *simulated) Run(ctx context.Context, t Trial) (*job.Outage, error) {
 			case name == "dup":
 				boxes[c.Ret] = b
 			case name == "write":
-				b.full = c.Args[2].(*prog.Int).Val > 0
+				b.size = c.Args[2].(*prog.Int).Val
 			default:
 				switch request := c.Args[1].(*prog.Int).Val; {
 				case request == deep && b.mode&4 != 0:
-					crash = map[bool]string{true: "box_deep", false: "box_empty"}[b.full]
+					crash = map[bool]string{true: "box_deep", false: "box_empty"}[b.size > 0]
 				case request == stateful && syncedBefore:
 					crash = "box_stateful"
 				case request == racy && c.Props.Async:
 					crash = "box_racy"
+				case request == within && c.Args[2].(*prog.Int).Val <= b.size:
+					crash = "box_within"
 				case request == counted:
 					if calls++; calls == 7 {
 						crash = "box_counted"
