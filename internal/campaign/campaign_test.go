@@ -123,7 +123,8 @@ func TestCampaign(t *testing.T) {
 		}
 	}
 	for _, in := range corpus.Inputs {
-		if calls := strings.Count(string(in.Text), "\n"); calls > 8 {
+		// A batch has a call for each find, and one that makes its safe.
+		if calls := strings.Count(string(in.Text), "\n"); calls > max(8, 2*len(in.Signal)) {
 			t.Errorf("an input was not minimized:\n%s", in.Text)
 		}
 	}

@@ -47,7 +47,8 @@ func TestHeldBackProgramsReturn(t *testing.T) {
 		defer k.mu.Unlock()
 		return time.Unix(int64(len(k.ran)), 0)
 	}
-	if stats, _ := b.run(cfg); stats.Crashes < 30 || stats.Crashes > 300 {
+	// With nothing held back there are about 1,300.
+	if stats, _ := b.run(cfg); stats.Crashes < 30 || stats.Crashes > 600 {
 		t.Errorf("%d crashes in %v s", stats.Crashes, stats.Seconds)
 	}
 }

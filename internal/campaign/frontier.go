@@ -4,6 +4,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 
 	"github.com/quern-fuzz/quern/internal/cover"
 	"github.com/quern-fuzz/quern/internal/store"
@@ -22,6 +23,8 @@ type target struct {
 	// stateful is set if a batch has not confirmed it, and a run of its whole program has.
 	stateful bool
 	picks    uint64
+	// fruitful counts its mutants that have reached new blocks.
+	fruitful atomic.Uint32
 }
 
 // isDeep reports whether the call got somewhere new because of what other calls had done, and not
@@ -66,7 +69,9 @@ type scale struct {
 }
 
 // brought grows slowly: beside 32 new blocks there is only two or three times as much to find as beside one.
-func (t *target) brought() float64 { return 1 + math.Log2(float64(len(t.blocks)))/3 }
+func (t *target) brought() float64 {
+	return (1 + math.Log2(float64(len(t.blocks)))/3) * float64(1+2*t.fruitful.Load())
+}
 
 func (f *frontier) pick(r *rand.Rand, s scale) (best *target) {
 	f.mu.Lock()

@@ -133,7 +133,7 @@ func (s *scheduler) next(r *rand.Rand, has job.Features) (*job.Job, ticket) {
 func (s *scheduler) reserve(order []*lane) (lanes []*lane, counted bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.opened && s.limit != 0 && s.issued == s.limit {
+	if s.opened && s.limit != 0 && s.issued >= s.limit {
 		return nil, false
 	}
 	// Triage's programs are short, so a share of time alone would let them be the most.
@@ -158,6 +158,10 @@ func (s *scheduler) reserve(order []*lane) (lanes []*lane, counted bool) {
 func (s *scheduler) issue(l *lane, counted, capped bool) ticket {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	// Fuzzing may have opened since the job was asked for.
+	if !counted && s.opened {
+		counted, s.issued = true, s.issued+1
+	}
 	s.typical = cmp.Or(s.typical, time.Millisecond)
 	for _, other := range s.lanes {
 		other.spent = max(other.spent, l.spent-maxCredit*float64(s.typical))

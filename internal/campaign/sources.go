@@ -94,6 +94,11 @@ func (s sources) extend(from *frontier) func(*rand.Rand, job.Features) *job.Job 
 		if t == nil {
 			return nil
 		}
-		return s.jobOf(s.engine.Extend(r, t.Input, t.call))
+		m := s.engine.Extend(r, t.Input, t.call)
+		return &job.Job{Prog: m.Prog, Done: func(r *job.Result) {
+			if s.learn(m, r); gainOf(r) > 0 {
+				t.fruitful.Add(1)
+			}
+		}}
 	}
 }

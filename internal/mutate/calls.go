@@ -13,7 +13,9 @@ import (
 func (e *Engine) Promise(c *syzlang.Call) float64 {
 	promise := 1.0
 	if e.parts.Complexity {
-		promise = e.about[c.ID].complexity
+		// The large ones are also the slow ones, so their lead wears off.
+		const halfLife = 64
+		promise += (e.about[c.ID].complexity - 1) / (1 + float64(e.costs.made[c.ID].Load())/halfLife)
 	}
 	if e.parts.Adapt {
 		// Priority squares it.

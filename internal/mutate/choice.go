@@ -2,6 +2,7 @@ package mutate
 
 import (
 	"math"
+	"sync/atomic"
 
 	"github.com/quern-fuzz/quern/prog"
 	"github.com/quern-fuzz/quern/syzlang"
@@ -12,29 +13,40 @@ type choice struct {
 	variety float64
 	// worked compares the calls that had it with all the calls of their kinds.
 	worked tally
+	taken  atomic.Uint32
 }
 
 const (
 	workedDoubt, workedMemory = 2, 60
 	// A choice that makes every call fail may only lack something else.
 	leastWorked = 0.1
+	// One that has never been taken counts so many times more.
+	untriedBonus = 8
 )
 
 // among picks one of a type's choices.
 func (b *builder) among(f *facts, indices []int) int {
-	if !b.parts.Arguments && !b.parts.Adapt {
+	// Flags get here only if their own part is on.
+	inTurns := b.parts.Arguments || f.flags != nil
+	if !inTurns && !b.parts.Adapt {
 		return pick(b.dice, indices)
 	}
-	return sample(b.dice, indices, func(i int) float64 {
+	picked := sample(b.dice, indices, func(i int) float64 {
 		c, weight := &f.choices[i], 1.0
 		if b.parts.Arguments {
 			weight = math.Sqrt(c.variety)
+		}
+		// Chance alone would repeat some before it came to the last.
+		if turns := 1 + float64(c.taken.Load())/weight; inTurns {
+			weight *= 1 + untriedBonus/(turns*turns)
 		}
 		if b.parts.Adapt {
 			weight *= max(c.worked.get().Ratio(1, workedDoubt), leastWorked)
 		}
 		return weight
 	})
+	f.choices[picked].taken.Add(1)
+	return picked
 }
 
 // eachChoice visits the choices that were made for a call.

@@ -19,7 +19,7 @@ type learning struct {
 	chain   chain
 	// records are by call, and pairs by a hash of two: one that made a resource or worked on it, and one that took it then.
 	records []callRecord
-	pairs   [1 << 18]tally
+	pairs   [pairSlots]tally
 	// perCall is the recent gain of an added or changed call. Its Expected counts those.
 	perCall tally
 	// length is likewise that of its trace.
@@ -105,7 +105,16 @@ func (e *Engine) chanceToWork(c *syzlang.Call) float64 {
 }
 
 func (l *learning) pair(maker, taker *syzlang.Call) *tally {
-	return &l.pairs[(uint64(maker.ID)<<32|uint64(taker.ID))*0x9e3779b97f4a7c15>>46]
+	return &l.pairs[pairOf(maker, taker)]
+}
+
+const (
+	pairBits  = 18
+	pairSlots = 1 << pairBits
+)
+
+func pairOf(first, second *syzlang.Call) uint64 {
+	return (uint64(first.ID)<<32 | uint64(second.ID)) * 0x9e3779b97f4a7c15 >> (64 - pairBits)
 }
 
 // affinity is high for a call that has done new things to a resource which has come about as this one has, by

@@ -1,9 +1,11 @@
 package mutate
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/quern-fuzz/quern/internal/job"
 	"github.com/quern-fuzz/quern/prog"
@@ -15,6 +17,8 @@ type chain struct {
 	mu sync.RWMutex
 	// By call: what has come after it, and what minimization has shown to influence it.
 	next, influences [][]link
+	// taken counts the steps that mutants have made, by pairOf.
+	taken [pairSlots]atomic.Uint32
 }
 
 type link struct {
@@ -28,6 +32,8 @@ const (
 	sharingWeight   = 2
 	influenceWeight = 8
 	maxLinks        = 128
+	// A step that has been taken so often is refused half the time.
+	wornAfter = 2
 )
 
 // strengthen replaces the weakest link if there is no room, so that a new one is never shut out.
@@ -117,10 +123,25 @@ func (b *builder) follow(near []*prog.Call) bool {
 
 func (b *builder) followFrom(c *prog.Call) bool {
 	desc := b.linked(b.chain.next, c.Desc)
-	if desc != nil {
-		b.addChosen(Follow, desc, varsOf(c), "in the corpus it has followed", c.Desc)
+	// Two steps at once make a pair that the corpus may not have.
+	if desc != nil && b.percent(50) {
+		desc = cmp.Or(b.linked(b.chain.next, desc), desc)
 	}
-	return desc != nil
+	if desc == nil || b.isWorn(c.Desc, desc) {
+		return false
+	}
+	b.addChosen(Follow, desc, varsOf(c), "in the corpus it has followed", c.Desc)
+	return true
+}
+
+// isWorn refuses a step the more often, the more it has been taken, and else counts it.
+func (m *mutation) isWorn(from, to *syzlang.Call) bool {
+	taken := &m.chain.taken[pairOf(from, to)]
+	if m.Uint32N(wornAfter+taken.Load()) >= wornAfter {
+		return true
+	}
+	taken.Add(1)
+	return false
 }
 
 // prepare adds a call that is known to influence one that is near, and then that one again.

@@ -232,12 +232,37 @@ func TestUseAsksWhatCanBeDoneToALiveResource(t *testing.T) {
 	}
 }
 
+func TestUntriedChoicesGoFirst(t *testing.T) {
+	const choices = 40
+	distinct := func(parts Parts) float64 {
+		b, seen := idle(worldWith(t, parts), seeded(1)).builderAt(0), 0
+		for range draws {
+			var f facts
+			f.choose(choices)
+			taken := map[int]bool{}
+			for range choices {
+				taken[b.among(&f, f.usable)] = true
+			}
+			seen += len(taken)
+		}
+		return float64(seen) / draws / choices
+	}
+	// Chance alone comes to 1-1/e of them.
+	if with, without := distinct(Parts{Arguments: true}), distinct(Parts{}); with < 0.74 || without > 0.66 {
+		t.Errorf("%.2f of the choices came up with the part, and %.2f without", with, without)
+	}
+}
+
 func TestTheChainFollowsTheCorpusAndMinimization(t *testing.T) {
 	e := worldWith(t, Parts{Markov: true})
 	e.Add(worked(t, e, "r0 = socket(0x1)", "bind(r0, 0x0)", "syz_idle()", "syz_set(0x0) # fails", "listen(r0, 0x1)", "accept(r0)"), nil)
-	walks := func(r *rand.Rand) []byte { return e.Generate(r).Prog.Text() }
-	if got := share(`bind\((r\d+).*\n(syz_idle.*\n)?listen.*\n.*accept`, walks); got < 0.1 {
-		t.Errorf("%.2f of the programs have the corpus's sequence", got)
+	const sequence = `bind\((r\d+).*\n(syz_idle.*\n)?listen.*\n.*accept`
+	fresh := share(sequence, func(r *rand.Rand) []byte {
+		clear(e.chain.taken[:])
+		return e.Generate(r).Prog.Text()
+	})
+	if worn := share(sequence, func(r *rand.Rand) []byte { return e.Generate(r).Prog.Text() }); fresh < 0.1 || worn > fresh/2 {
+		t.Errorf("%.2f of the programs have the corpus's sequence at first, and %.2f later", fresh, worn)
 	}
 	call := e.target.Call
 	after := func(name string) float64 {
