@@ -37,13 +37,15 @@ func TestPriorityFollowsNewBlocksRarityAndCost(t *testing.T) {
 	one, many := []cover.Block{1}, slices.Repeat([]cover.Block{1}, 100)
 	plain, rich, common, dear := &target{seed: costing(1), blocks: one}, &target{seed: costing(1), blocks: many},
 		&target{seed: costing(1), blocks: []cover.Block{2}}, &target{seed: costing(5), blocks: one}
+	fruitful := &target{seed: costing(1), blocks: one}
+	fruitful.fruitful.Add(1)
 	var f frontier
-	f.add(plain, rich, common, dear)
+	f.add(plain, rich, common, dear, fruitful)
 	r := rand.New(rand.NewPCG(1, 1))
 	for range 1000 {
 		f.pick(r, scale{s.leastHits, func(c store.Cost) float64 { return float64(c.Elapsed) }, (*target).brought})
 	}
-	if rich.picks < 2*plain.picks || dear.picks == 0 || dear.picks > plain.picks/2 || common.picks > plain.picks/4 {
-		t.Errorf("plain %d, rich %d, common %d, dear %d", plain.picks, rich.picks, common.picks, dear.picks)
+	if min(rich.picks, fruitful.picks) < 2*plain.picks || dear.picks == 0 || dear.picks > plain.picks/2 || common.picks > plain.picks/4 {
+		t.Errorf("plain %d, rich %d, fruitful %d, common %d, dear %d", plain.picks, rich.picks, fruitful.picks, common.picks, dear.picks)
 	}
 }
