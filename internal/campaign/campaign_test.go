@@ -187,7 +187,8 @@ func TestRestart(t *testing.T) {
 
 	other := &simulated{shift: 1000, patched: true}
 	_, after := b.run(b.config(other, enough, "pause"))
-	if other.count(from("recheck")) != 2*len(before.Inputs) || len(after.Blocks) != len(before.Blocks) || after.Blocks[0] < other.shift {
+	// Each runs twice, or once if the others have left it nothing to add.
+	if n := other.count(from("recheck")); n <= len(before.Inputs) || n > 2*len(before.Inputs) || len(after.Blocks) != len(before.Blocks) || after.Blocks[0] < other.shift {
 		t.Errorf("%d rechecks of %d inputs turned the blocks %v into %v", other.count(from("recheck")), len(before.Inputs), before.Blocks, after.Blocks)
 	}
 

@@ -174,10 +174,9 @@ func TestEveryMutatorKeepsADescentSound(t *testing.T) {
 			if head := longer.Only(slices.Repeat(prog.Mask{true}, len(p.Calls))); !bytes.Equal(head.Text(), p.Text()) {
 				t.Fatalf("a tail changed\n%sto\n%s", p.Text(), head.Text())
 			}
-			for range 4 {
-				p = e.Mutate(r, Seed{Input: observed(r, p), Donor: donorOf(e)}).Prog
+			for range 5 {
+				p = take(e.Mutate(r, Seed{Input: observed(r, p), Donor: donorOf(e)}))
 			}
-			take(e.Mutate(r, Seed{Input: observed(r, p), Donor: donorOf(e)}))
 		}
 		sound(t, Collide(r, p))
 		sound(t, e.Mark(r, p, r.IntN(len(p.Calls))))
