@@ -1,7 +1,6 @@
 package mutate
 
 import (
-	"cmp"
 	"math"
 	"slices"
 	"sync"
@@ -122,15 +121,17 @@ func (b *builder) follow(near []*prog.Call) bool {
 }
 
 func (b *builder) followFrom(c *prog.Call) bool {
-	desc := b.linked(b.chain.next, c.Desc)
+	desc, why := b.linked(b.chain.next, c.Desc), "in the corpus it has followed"
 	// Two steps at once make a pair that the corpus may not have.
 	if desc != nil && b.percent(50) {
-		desc = cmp.Or(b.linked(b.chain.next, desc), desc)
+		if further := b.linked(b.chain.next, desc); further != nil {
+			desc, why = further, "in the corpus it has followed a call that has followed"
+		}
 	}
 	if desc == nil || b.isWorn(c.Desc, desc) {
 		return false
 	}
-	b.addChosen(Follow, desc, varsOf(c), "in the corpus it has followed", c.Desc)
+	b.addChosen(Follow, desc, varsOf(c), why, c.Desc)
 	return true
 }
 
