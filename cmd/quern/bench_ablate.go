@@ -34,7 +34,7 @@ and say whether an arm's coverage really differs from the first's. An arm is swi
 
 The default arms are no-guidance and default, and take about four hours on two cores under emulation.
 Finished runs are kept, so the command can be stopped and given again, also with more arms or seeds.`,
-		Example: "  quern bench ablate\n  quern bench ablate default no-markov no-guidance,with-state signal=counts --programs 10000 --seeds 1,2,3",
+		Example: "  quern bench ablate\n  quern bench ablate default with-markov no-guidance,with-state signal=counts --programs 10000 --seeds 1,2,3",
 	}
 	s := newSettings(cmd)
 	s.addKernel(cmd)

@@ -40,6 +40,7 @@ The ratio is the median share of the bugs that are found. The defaults take abou
 	programs := flags.Uint64("programs", 0, "end each campaign after `N` programs, if that is sooner")
 	names := flags.StringSlice("bugs", nil, "switch on only the bugs with these `NAMES` (default: all)")
 	disable := flags.StringSlice("disable", nil, "switch `FEATURES` off: "+campaign.FeatureNames())
+	enable := flags.StringSlice("enable", nil, "switch `FEATURES` on that are off by default")
 	flags.BoolVar(&options.Finish, "finish", true, "finish the reproductions after each campaign")
 	flags.StringVar(&options.Keep, "workdir", "", "keep each campaign's work directory under `DIR`")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
@@ -49,7 +50,7 @@ The ratio is the median share of the bugs that are found. The defaults take abou
 		if len(options.Seeds) == 0 || *duration <= 0 {
 			return userinput.Errorf("there must be a seed, and a duration of more than zero")
 		}
-		s.Duration.Duration, s.Programs, s.Disable, s.VMs = *duration, *programs, *disable, 1
+		s.Duration.Duration, s.Programs, s.Disable, s.Enable, s.VMs = *duration, *programs, *disable, *enable, 1
 		if options.Campaign, err = s.campaignConfig(); err != nil {
 			return err
 		}

@@ -69,6 +69,7 @@ Each run is saved under --out, and is used again. The defaults take about an hou
 	flags.StringVar(&f.settings.Kernel, "kernel", "", "the `DIR` of both sides' kernel (default: kernel_obj; with --planted, build one)")
 	flags.StringVar(&f.settings.VM.Cmdline, "cmdline", "", "add `TEXT` to both sides' kernel command line")
 	flags.StringSliceVar(&f.settings.Disable, "disable", nil, "switch Quern's `FEATURES` off, under a --label: "+campaign.FeatureNames())
+	flags.StringSliceVar(&f.settings.Enable, "enable", nil, "switch Quern's `FEATURES` on that are off by default, under a --label")
 	flags.BoolVar(&f.settings.debug, "debug", false, "show the QEMU command and the console of Quern's VMs")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if err := f.complete(); err != nil {
@@ -116,8 +117,8 @@ func (f *peerFlags) complete() error {
 		return userinput.Errorf("--check needs the peer's descriptions, since syz-execprog reads no others")
 	case !peerLabel.MatchString(f.Label):
 		return userinput.Errorf("--label takes up to 40 letters, digits, - and _, not %q", f.Label)
-	case len(f.settings.Disable) > 0 && f.Label == "":
-		return userinput.Errorf("--disable needs a --label, so that its runs are not taken for ordinary ones")
+	case len(f.settings.Disable)+len(f.settings.Enable) > 0 && f.Label == "":
+		return userinput.Errorf("--disable and --enable need a --label, so that their runs are not taken for ordinary ones")
 	}
 	name := string(peer.Quern)
 	if builtin {

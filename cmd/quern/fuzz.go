@@ -82,7 +82,7 @@ func (s *settings) addCalls(cmd *cobra.Command) {
 func (s *settings) addMutation(cmd *cobra.Command) {
 	setting(s, cmd.Flags().StringSliceVar, "disable", "switch `FEATURES` off: "+campaign.FeatureNames(),
 		func(c *config.Config) *[]string { return &c.Disable })
-	setting(s, cmd.Flags().StringSliceVar, "enable", "switch `FEATURES` on that are off by default, or that --disable names",
+	setting(s, cmd.Flags().StringSliceVar, "enable", "switch `FEATURES` on that --disable names, or that are off by default: "+campaign.OffByDefault(),
 		func(c *config.Config) *[]string { return &c.Enable })
 	setting(s, cmd.Flags().StringVar, "weights", "mutate by the weights in `FILE`, from 'quern corpus learn' (default: the work directory's, if it has any)",
 		func(c *config.Config) *string { return &c.Weights })

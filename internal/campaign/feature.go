@@ -50,13 +50,18 @@ const Guidance = "guidance"
 var (
 	guiding  = []Feature{Adapt, Arguments, Batch, Complexity, Flags, Graft, Markov, Priority, Resources, Signal, State, Tail, Weights}
 	features = slices.Concat([]Feature{Avoid, Bulk, Collide, Deep, Faults, Frontier, Hints, Minimize, Smash}, guiding)
-	// These have not been found to pay.
-	offByDefault = []Feature{}
+	// These pay neither alone nor beside the others; docs/benchmarks.md has the figures.
+	offByDefault = []Feature{Arguments, Flags, Markov, Priority}
 )
 
 // FeatureNames lists the features for a message.
-func FeatureNames() string {
-	return strings.ReplaceAll(strings.Trim(fmt.Sprint(features), "[]"), " ", ", ") + ", " + Guidance
+func FeatureNames() string { return list(features) + ", " + Guidance }
+
+// OffByDefault lists those that have to be enabled.
+func OffByDefault() string { return list(offByDefault) }
+
+func list(some []Feature) string {
+	return strings.ReplaceAll(strings.Trim(fmt.Sprint(some), "[]"), " ", ", ")
 }
 
 // Switch returns the features that are off: those that are by default or are disabled, unless they are enabled.

@@ -13,12 +13,15 @@ import (
 )
 
 func TestArms(t *testing.T) {
-	arms, err := ParseArms([]string{"default", "signal=counts, no-markov,no-state", "with-state,no-guidance"}, campaign.Config{})
+	arms, err := ParseArms([]string{"default", "signal=counts, no-graft,no-state", "with-state,no-guidance", "with-markov"}, campaign.Config{})
 	if err != nil {
 		t.Fatal(err)
 	}
-	if a := arms[1]; !strings.HasPrefix(a.dir, "counts-") || !strings.Contains(a.dir, "-markov") || a.config.Signal != cover.Counts || slices.Contains(arms[0].config.Disabled, campaign.Markov) {
+	if a := arms[1]; !strings.HasPrefix(a.dir, "counts-") || !strings.Contains(a.dir, "-graft") || a.config.Signal != cover.Counts || slices.Contains(arms[0].config.Disabled, campaign.Graft) {
 		t.Errorf("got %+v", arms)
+	}
+	if byDefault, with := arms[0].config.Disabled, arms[3].config.Disabled; !slices.Contains(byDefault, campaign.Markov) || slices.Contains(with, campaign.Markov) || !slices.Contains(with, campaign.Flags) {
+		t.Errorf("%v are off by default, and %v with-markov", byDefault, with)
 	}
 	if off := arms[2].config.Disabled; !slices.Contains(off, campaign.Markov) || slices.Contains(off, campaign.Hints) || slices.Contains(off, campaign.State) {
 		t.Errorf("no-guidance disables %v", off)
