@@ -48,7 +48,7 @@ func (c *Campaign) batchAll(ctx context.Context) error {
 			} else {
 				c.signals.release(next.signal, false)
 			}
-			if len(p.Calls) >= batchCalls || slices.ContainsFunc(p.Calls, changesAll) {
+			if len(p.Calls) >= batchCalls || slices.ContainsFunc(p.Calls, mutate.ChangesAll) {
 				break
 			}
 		}
@@ -58,11 +58,6 @@ func (c *Campaign) batchAll(ctx context.Context) error {
 			}
 		}
 	}
-}
-
-// changesAll is true of a call after which others would not find the world that they were seen in.
-func changesAll(c *prog.Call) bool {
-	return c.Desc.Attrs.NoGenerate || slices.Contains([]string{"chdir", "fchdir", "chroot", "pivot_root", "unshare", "setns", "seccomp"}, c.Desc.Base)
 }
 
 // wantedOf returns the signal of one of a candidate's calls that the corpus still lacks.

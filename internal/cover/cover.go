@@ -1,4 +1,4 @@
-// Package cover turns KCOV traces into blocks, signal and hit counts.
+// Package cover turns KCOV traces into blocks, signal and counts.
 package cover
 
 import "slices"

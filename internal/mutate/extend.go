@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/quern-fuzz/quern/prog"
+	"github.com/quern-fuzz/quern/syzlang"
 )
 
 const (
@@ -47,6 +48,36 @@ func (e *Engine) Append(r *rand.Rand, in Input, target int) Mutant {
 	m.run(target, head)
 	keepApart(m.p.Calls[head:])
 	return Mutant{m.p, m.steps}
+}
+
+// Continue returns a copy of an input whose calls up to number target are fixed. Those after it are removed, changed and added to.
+func (e *Engine) Continue(r *rand.Rand, in Input, target int) Mutant {
+	head := target + 1
+	m := e.begin(r, Seed{Input: in, Frozen: slices.Repeat(prog.Mask{true}, head)})
+	for n := len(m.p.Calls) - head; n > 0 && m.percent(continuePercent); n-- {
+		if i := head + m.IntN(len(m.p.Calls)-head); m.either(Remove, Argument) == Argument {
+			m.changeArgument(i)
+		} else {
+			m.note(Remove, "it is left without", m.p.Calls[i].Desc)
+			m.p.Remove(i)
+		}
+	}
+	m.run(target, head+m.IntN(len(m.p.Calls)-target))
+	keepApart(m.p.Calls[head:])
+	return Mutant{m.p, m.steps}
+}
+
+// Around returns a new program that makes a call, and then a run beside it. It has no program if the call is not generated.
+func (e *Engine) Around(r *rand.Rand, desc *syzlang.Call) Mutant {
+	if !e.about[desc.ID].generated {
+		return Mutant{}
+	}
+	m := e.begin(r, Seed{Input: Input{Prog: &prog.Prog{Target: e.target}}})
+	b := m.builderAt(0)
+	b.addChosen(Relate, desc, nil, "it was asked for", nil)
+	m.p.Calls = b.made
+	m.run(len(b.made)-1, len(b.made))
+	return m.mutant()
 }
 
 func (m *mutation) run(target, at int) {

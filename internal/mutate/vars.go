@@ -1,11 +1,20 @@
 package mutate
 
-import "github.com/quern-fuzz/quern/prog"
+import (
+	"slices"
+
+	"github.com/quern-fuzz/quern/prog"
+)
 
 // Join moves the calls of other to the end of p, with variables of their own.
 func Join(p, other *prog.Prog) {
 	renaming{}.apply(other.Calls, p.NextVar())
 	p.Calls = append(p.Calls, other.Calls...)
+}
+
+// ChangesAll is true of a call after which joined programs would not find the world that they were seen in.
+func ChangesAll(c *prog.Call) bool {
+	return c.Desc.Attrs.NoGenerate || slices.Contains([]string{"chdir", "fchdir", "chroot", "pivot_root", "unshare", "setns", "seccomp"}, c.Desc.Base)
 }
 
 // A renaming has the new name of each variable that comes from another program.

@@ -2,7 +2,6 @@ package store
 
 import (
 	"database/sql"
-	"errors"
 	"fmt"
 	"path/filepath"
 	"time"
@@ -91,24 +90,6 @@ func (c *Campaign) AddSighting(seen Sighting) (f finding.Finding, isNew bool, er
 // Reproduction is Store.Reproduction.
 func (c *Campaign) Reproduction(id string) (Reproduction, error) { return c.store.Reproduction(id) }
 
-// Counts are what a campaign counts beside its corpus, over all its runs on a kernel.
-type Counts struct {
-	Hits cover.Hits
-	// Flaky is how often each signal has failed to repeat.
-	Flaky map[cover.Signal]uint64
-}
-
-// Counts returns those of the last checkpoint.
-func (c *Campaign) Counts() (Counts, error) {
-	counts := Counts{cover.Hits{}, map[cover.Signal]uint64{}}
-	return counts, errors.Join(
-		c.store.eachPlaced(func(b []byte, base cover.Block) error { return addTally(counts.Hits, b, base) },
-			`SELECT tally, coalesce(base, 0) FROM hits LEFT JOIN modules ON modules.kernel = hits.kernel AND name = module
-			WHERE hits.kernel = ? AND node = (SELECT id FROM node)`, c.kernel),
-		c.store.eachBlob(func(b []byte) error { return addTally(counts.Flaky, b, 0) },
-			`SELECT tally FROM flaky WHERE kernel = ? AND kind = ?`, c.kernel, c.kind))
-}
-
 // Effort is how much was run.
 type Effort struct {
 	Programs uint64  `json:"programs"`
@@ -118,7 +99,7 @@ type Effort struct {
 
 // Checkpoint replaces the counts, and this campaign's effort so far.
 func (c *Campaign) Checkpoint(counts Counts, effort Effort) error {
-	hits, flaky := map[string][]byte{}, packTally(counts.Flaky)
+	hits, inputs, flaky := map[string][]byte{}, packInputs(counts.Inputs), packTally(counts.Flaky)
 	for module, tally := range hitsByModule(c.layout, counts.Hits) {
 		hits[module] = packTally(tally)
 	}
@@ -126,6 +107,7 @@ func (c *Campaign) Checkpoint(counts Counts, effort Effort) error {
 		for module, tally := range hits {
 			w.exec(`INSERT OR REPLACE INTO hits SELECT ?, id, ?, ? FROM node`, c.kernel, module, tally)
 		}
+		w.exec(`INSERT OR REPLACE INTO sketches SELECT ?, id, ? FROM node`, c.kernel, inputs)
 		w.exec(`INSERT OR REPLACE INTO flaky VALUES (?, ?, ?)`, c.kernel, c.kind, flaky)
 		w.exec(`UPDATE campaigns SET programs = ?, calls = ?, seconds = ? WHERE id = ?`,
 			int64(effort.Programs), int64(effort.Calls), effort.Seconds, c.id)

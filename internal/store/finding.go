@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/quern-fuzz/quern/internal/cover"
 	"github.com/quern-fuzz/quern/internal/finding"
 	"github.com/quern-fuzz/quern/internal/userinput"
 )
@@ -20,6 +21,22 @@ type Finding struct {
 	// Reproduced is set once a program has given the crash again on a fresh kernel.
 	Reproduced   bool     `json:"reproduced"`
 	Reproduction Progress `json:"reproduction"`
+	// Rarity is nil unless a campaign found it, and could tell where.
+	Rarity *Rarity `json:"rarity,omitempty"`
+}
+
+// Rarity is how much the code of a finding had run when it was first seen.
+type Rarity struct {
+	cover.Count
+	// Percentile is the percentage of the covered blocks that were rarer.
+	Percentile float64 `json:"percentile"`
+	// Before is set if the blamed line had never run to its end, and the count is of the rarest block that leads to it.
+	Before bool `json:"before"`
+}
+
+// SetRarity does nothing for a finding that has one.
+func (s *Store) SetRarity(id string, r Rarity) error {
+	return s.write(func(w *writer) { w.exec(`INSERT OR IGNORE INTO rarities VALUES (?, ?)`, id, inJSON(&r)) })
 }
 
 // Findings returns every finding, oldest first.
@@ -30,12 +47,12 @@ func (s *Store) Findings() ([]Finding, error) {
 		var first, last int64
 		p := &f.Reproduction
 		err := rows.Scan(&f.ID, &f.Kind, &f.Title, &f.Count, &first, &last, &f.Garbled,
-			&p.State, &p.Detail, &p.Tries, &p.Calls, &p.HasC, &p.Seconds, &p.Crashes, &p.Boots)
+			&p.State, &p.Detail, &p.Tries, &p.Calls, &p.HasC, &p.Seconds, &p.Crashes, &p.Boots, inJSON(&f.Rarity))
 		f.FirstSeen, f.LastSeen, f.Reproduced = time.Unix(first, 0), time.Unix(last, 0), p.Calls > 0
 		all = append(all, f)
 		return err
 	}, `SELECT id, kind, title, count, first_seen, last_seen, (SELECT min(flaws) >= ? FROM sightings WHERE finding = findings.id),
-		state, detail, tries, calls, length(c) > 0, seconds, crashes, boots
+		state, detail, tries, calls, length(c) > 0, seconds, crashes, boots, coalesce((SELECT rarity FROM rarities WHERE finding = findings.id), 'null')
 		FROM findings JOIN reproductions ON finding = id ORDER BY findings.rowid`, garbledFlaw)
 	for i := range all {
 		if p := &all[i].Reproduction; p.State == Running && s.isAbandoned(all[i].ID) {

@@ -54,6 +54,9 @@ func TestEveryFormatIsReadWhereItCannotBeWritten(t *testing.T) {
 		equal(t, must(s.Corpus(Fuzz, oldKernel.BuildID)).Blocks, cover.Set[cover.Block]{1, 2, 1 << 31})
 		equal(t, len(must(s.Observed(Fuzz, oldKernel.BuildID))), 2)
 		equal(t, must(s.Lessons(Fuzz)), Lessons{})
+		equal(t, must(s.Counts(Fuzz, oldKernel.BuildID)), someCounts)
+		equal(t, len(must(s.Denials(oldKernel.BuildID)).Denied), 0)
+		equal(t, must(s.Finding(crash.ID)).Title, crash.Title)
 		check(t, s.Close())
 	}
 }

@@ -20,7 +20,7 @@ var (
 		{Name: "core", File: "/kernels/old/core.ko", BuildID: "c0", Base: cover.FirstModule.PC(), Size: 0x2000},
 		{Name: "driver", Parameters: "a=1", Request: "/src a=1", File: "/d.ko", BuildID: "d0", Source: "/src", Base: cover.FirstModule.PC() + 0x2000, Size: 0x1000},
 	}
-	moduleCounts = Counts{cover.Hits{3: 1, inCore: 2, inDriver: 3}, map[cover.Signal]uint64{}}
+	moduleCounts = Counts{cover.Hits{3: 1, inCore: 2, inDriver: 3}, cover.Inputs{}, map[cover.Signal]uint64{}}
 )
 
 func withModules(t *testing.T, dir string, modules []kernel.Module, use func(*Campaign)) {

@@ -35,7 +35,7 @@ var (
 	machine    = Machine{CPUs: 2, MemoryMB: 512, Cmdline: "quiet"}
 	symbolized = explain.Explanation{Report: "WARNING: at f fs/f.c:3\n", File: "fs/f.c", Line: 3, Lists: []string{"list@example.org"}}
 	reproduced = Reproduction{Progress{Done, "", 1, 2, true, 3.5, 9, 10}, append([]byte("# Title: "+crash.Title+"\n"), second...), []byte("int main(void) {}\n")}
-	someCounts = Counts{cover.Hits{16: 3, 1 << 31: 1 << 40}, map[cover.Signal]uint64{9: 2}}
+	someCounts = Counts{cover.Hits{16: 3, 1 << 31: 1 << 40}, cover.Inputs{}, map[cover.Signal]uint64{9: 2}}
 )
 
 func must[T any](v T, err error) T {
@@ -101,7 +101,9 @@ func verify(t *testing.T, dir string) {
 	s := must(Open(dir))
 	defer s.Close()
 	equal(t, must(s.Past(Fuzz)), Past{1, Effort{100, 900, 1.5}, oldKernel})
-	equal(t, must(s.Findings()), []Finding{{crash, 5, noon, noon.Add(4 * time.Minute), false, true, reproduced.Progress}})
+	findings := must(s.Findings())
+	findings[0].Rarity = nil // verifyCensus has it
+	equal(t, findings, []Finding{{crash, 5, noon, noon.Add(4 * time.Minute), false, true, reproduced.Progress, nil}})
 	equal(t, must(s.Sightings(crash.ID))[0], Sighting{noon.Add(time.Minute), oldKernel, machine, report, second, []byte("log \xff\x00"), make([]byte, 2)})
 	equal(t, must(s.Reproduction(crash.ID)), reproduced)
 	explanation, _, err := s.Explanation(crash.ID, oldKernel.BuildID)
@@ -131,6 +133,7 @@ func TestWhatIsStoredComesBack(t *testing.T) {
 		populate(t, *writeFixture)
 		populateModules(t, *writeFixture)
 		populateLearning(t, *writeFixture)
+		populateCensus(t, *writeFixture)
 	}
 }
 
@@ -148,6 +151,10 @@ func TestEveryFormatOpens(t *testing.T) {
 			populateLearning(t, dir)
 		}
 		verifyLearning(t, dir)
+		if version < 4 {
+			populateCensus(t, dir)
+		}
+		verifyCensus(t, dir)
 	}
 }
 
@@ -249,7 +256,11 @@ func TestEncodingsRoundTrip(t *testing.T) {
 func FuzzEncodings(f *testing.F) {
 	f.Add(packSet(cover.Set[uint32]{1, 2, 1 << 20}))
 	f.Add(packTally(someCounts.Hits))
+	f.Add(packInputs(someInputs()))
 	f.Fuzz(func(t *testing.T, packed []byte) {
+		if inputs, back := (cover.Inputs{}), (cover.Inputs{}); unpackInputs(inputs, packed) == nil && (unpackInputs(back, packInputs(inputs)) != nil || !maps.Equal(inputs, back)) {
+			t.Error("sketches do not round-trip")
+		}
 		var u union[uint32]
 		if u.add(packed, 0) == nil && u.all.GetCardinality() < 1<<20 && !slices.IsSorted(u.set()) {
 			t.Error("a set is out of order")
