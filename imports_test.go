@@ -11,13 +11,14 @@ import (
 var layers = [][]string{
 	{"syzlang", "internal/userinput", "internal/cachedir", "internal/cover", "internal/symbols", "internal/least"},
 	{"prog", "descriptions", "guest", "internal/kernel"},
-	{"internal/job", "internal/config", "internal/extract", "internal/yardstick"},
+	{"internal/job", "internal/config", "internal/extract", "internal/yardstick", "internal/focus"},
 	{"internal/wire", "internal/finding", "internal/mutate", "internal/syzcompat", "internal/draft"},
 	{"internal/csource", "internal/explain", "internal/learn"},
 	{"internal/vm", "internal/store", "internal/calls"},
 	{"internal/campaign", "internal/repro"},
+	{"internal/boost"},
 	{"internal/fuzz"},
-	{"internal/bench"},
+	{"internal/bench", "internal/bench/plot"},
 	{"internal/bench/peer", "internal/bench/ablate"},
 	{"cmd/quern"},
 }
@@ -25,6 +26,7 @@ var layers = [][]string{
 // The loop runs on any job.Runner, the engine knows no planted bug, and the public packages stand alone.
 var forbidden = map[string][]string{
 	"internal/campaign": {"internal/vm", "internal/kernel", "internal/yardstick"},
+	"internal/boost":    {"internal/vm", "internal/kernel", "internal/yardstick"},
 	"internal/fuzz":     {"internal/yardstick"},
 	"internal/mutate":   {"internal/yardstick"},
 	"internal/repro":    {"internal/yardstick"},

@@ -36,52 +36,61 @@ The default arms are no-guidance and default, and take about four hours on two c
 Finished runs are kept, so the command can be stopped and given again, also with more arms or seeds.`,
 		Example: "  quern bench ablate\n  quern bench ablate default with-markov no-guidance,with-state signal=counts --programs 10000 --seeds 1,2,3",
 	}
-	s := newSettings(cmd)
-	s.addKernel(cmd)
-	s.addDescriptions(cmd)
-	s.addCalls(cmd)
-	o, flags := ablate.Options{Note: out.note}, cmd.Flags()
-	flags.Lookup("kernel").Usage = "the `DIR` of a built kernel or a source tree (default: build one with the planted bugs)"
-	flags.UintSliceVar(&o.Seeds, "seeds", []uint{1, 2, 3, 4, 5}, "run each arm with each of these `SEEDS`")
-	flags.Uint64Var(&o.Programs, "programs", 30_000, "compare after `N` programs, triage included")
-	flags.IntVar(&o.Jobs, "jobs", 0, "run `N` campaigns side by side (default: one for each core)")
-	flags.StringVar(&o.Out, "out", "", "keep the runs in `DIR` (default ablate; in a kernel tree, ../TREE-ablate)")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if len(o.Seeds) == 0 || o.Programs == 0 || o.Jobs < 0 {
-			return userinput.Errorf("there must be a seed, and --programs and --jobs must be more than zero")
-		}
-		if len(slices.Compact(slices.Sorted(slices.Values(o.Seeds)))) < len(o.Seeds) {
-			return userinput.Errorf("--seeds %v has one twice", o.Seeds)
-		}
-		if len(args) == 0 {
-			args = []string{"no-" + campaign.Guidance, ablate.Default}
-		}
-		// Only the arms say what is switched.
-		s.Disable, s.Enable, s.Signal, s.VMs = nil, nil, "", 1
-		o.Jobs, o.Out = cmp.Or(o.Jobs, runtime.GOMAXPROCS(0)), cmp.Or(o.Out, outsideTree("ablate"))
-		base, err := s.campaignConfig()
-		if err != nil {
-			return err
-		}
-		if o.Arms, err = ablate.ParseArms(args, base); err != nil {
-			return err
-		}
-		if s.Kernel == "" {
-			if s.Kernel, err = buildYardstick(cmd.Context(), out); err != nil {
-				return err
-			}
-		}
-		machine, err := s.vmConfig(cmd.Context(), out)
-		if err != nil {
-			return err
-		}
-		result, err := ablate.Compare(cmd.Context(), machine, o)
+	var o ablate.Options
+	compare := addComparison(cmd, out, &o, "ablate", "no-"+campaign.Guidance)
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		result, err := compare(args)
 		if err != nil {
 			return err
 		}
 		return out.print(ablateResult{result})
 	}
 	return cmd
+}
+
+// addComparison adds the flags of a command that compares arms, by default a reference and no switch, and returns what runs them.
+func addComparison(cmd *cobra.Command, out *output, o *ablate.Options, dir, reference string) func(arms []string) (*ablate.Result, error) {
+	s := newSettings(cmd)
+	s.addKernel(cmd)
+	s.addDescriptions(cmd)
+	s.addCalls(cmd)
+	flags := cmd.Flags()
+	flags.Lookup("kernel").Usage = "the `DIR` of a built kernel or a source tree (default: build one with the planted bugs)"
+	flags.UintSliceVar(&o.Seeds, "seeds", []uint{1, 2, 3, 4, 5}, "run each arm with each of these `SEEDS`")
+	flags.Uint64Var(&o.Programs, "programs", 30_000, "compare after `N` programs, triage included")
+	flags.IntVar(&o.Jobs, "jobs", 0, "run `N` campaigns side by side (default: one for each core)")
+	flags.StringVar(&o.Out, "out", "", "keep the runs in `DIR` (default "+dir+"; in a kernel tree, ../TREE-"+dir+")")
+	return func(args []string) (*ablate.Result, error) {
+		if len(o.Seeds) == 0 || o.Programs == 0 || o.Jobs < 0 {
+			return nil, userinput.Errorf("there must be a seed, and --programs and --jobs must be more than zero")
+		}
+		if len(slices.Compact(slices.Sorted(slices.Values(o.Seeds)))) < len(o.Seeds) {
+			return nil, userinput.Errorf("--seeds %v has one twice", o.Seeds)
+		}
+		if len(args) == 0 {
+			args = []string{reference, ablate.Default}
+		}
+		// Only the arms say what is switched.
+		s.Disable, s.Enable, s.Boost, s.Signal, s.VMs = nil, nil, nil, "", 1
+		o.Jobs, o.Out, o.Note = cmp.Or(o.Jobs, runtime.GOMAXPROCS(0)), cmp.Or(o.Out, outsideTree(dir)), out.note
+		base, err := s.campaignConfig()
+		if err != nil {
+			return nil, err
+		}
+		if o.Arms, err = ablate.ParseArms(args, base); err != nil {
+			return nil, err
+		}
+		if s.Kernel == "" {
+			if s.Kernel, err = buildYardstick(cmd.Context(), out); err != nil {
+				return nil, err
+			}
+		}
+		machine, err := s.vmConfig(cmd.Context(), out)
+		if err != nil {
+			return nil, err
+		}
+		return ablate.Compare(cmd.Context(), machine, *o)
+	}
 }
 
 func (r ablateResult) writeText(w io.Writer) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -13,13 +14,14 @@ import (
 	"github.com/quern-fuzz/quern/internal/finding"
 	"github.com/quern-fuzz/quern/internal/job"
 	"github.com/quern-fuzz/quern/internal/store"
+	"github.com/quern-fuzz/quern/internal/userinput"
 	"github.com/quern-fuzz/quern/internal/vm"
 	"github.com/quern-fuzz/quern/prog"
 )
 
 func newCorpus(out *output) *cobra.Command {
 	return group("corpus", "Look at, learn from, import and export the inputs that campaigns keep",
-		newCorpusStats(out), newCorpusReplay(out), newCorpusImport(out), newCorpusExport(out), newCorpusLearn(out))
+		newCorpusStats(out), newCorpusShow(out), newCorpusReplay(out), newCorpusImport(out), newCorpusExport(out), newCorpusLearn(out))
 }
 
 // withStore makes a command's action out of one that reads the work directory.
@@ -78,6 +80,37 @@ func (c corpusStats) writeText(w io.Writer) {
 	}
 	fmt.Fprintf(w, "campaigns  %d, which ran %d programs in %v\n", c.Campaigns, c.Executed.Programs, wholeSeconds(c.Executed.Seconds))
 }
+
+type shownInput struct {
+	Hash    string `json:"hash"`
+	Origin  string `json:"origin"`
+	Program string `json:"program"`
+}
+
+func newCorpusShow(out *output) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "show HASH",
+		Short:   "Print an input, by the start of its hash",
+		Example: "  quern corpus show 9c1f0a77 > seed.syz",
+		Args:    cobra.ExactArgs(1),
+	}
+	s := newSettings(cmd)
+	s.addWorkdir(cmd)
+	cmd.RunE = s.withStore(func(_ *cobra.Command, args []string, db *store.Store) error {
+		corpus, err := db.Corpus(store.Fuzz, "")
+		if err != nil {
+			return err
+		}
+		matches := slices.DeleteFunc(corpus.Inputs, func(in store.Input) bool { return !strings.HasPrefix(in.Hash, args[0]) })
+		if len(matches) != 1 {
+			return userinput.Errorf("%s in %s have a hash that starts with %q", counted(len(matches), "input"), s.workdir(), args[0])
+		}
+		return out.print(shownInput{matches[0].Hash, matches[0].Origin, string(matches[0].Text)})
+	})
+	return cmd
+}
+
+func (in shownInput) writeText(w io.Writer) { fmt.Fprint(w, in.Program) }
 
 type replayResult struct {
 	Programs int `json:"programs"`

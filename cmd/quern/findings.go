@@ -131,6 +131,7 @@ func (f shownFinding) writeText(w io.Writer) {
 	writeField(w, "disk", f.Machine.Disk)
 	writeField(w, "sandbox", string(f.Machine.Sandbox))
 	writeExplanation(w, f.Explanation)
+	writeField(w, "rarity", describeRarity(f.Rarity))
 	writeField(w, "reproducer", describeReproduction(f.Reproduction))
 	section := func(heading, text string) {
 		if text != "" {
@@ -147,6 +148,19 @@ func (f shownFinding) writeText(w io.Writer) {
 	}
 	section("The reproducer", f.Reproducer)
 	section("The same in C", f.CReproducer)
+}
+
+func describeRarity(r *store.Rarity) string {
+	if r == nil {
+		return ""
+	}
+	what := "its line"
+	if r.Before {
+		what = "no other program reached its line; the block before it"
+	} else if r.Inputs == 0 {
+		return "no other program reached its line"
+	}
+	return fmt.Sprintf("%s had %s and %s, and %.1f%% of the blocks were rarer", what, counted(int(r.Inputs), "input"), counted(int(r.Hits), "hit"), r.Percentile)
 }
 
 func writeField(w io.Writer, name string, values ...string) {

@@ -2,13 +2,10 @@ package main
 
 import (
 	"cmp"
-	"context"
-	"fmt"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -18,10 +15,8 @@ import (
 	"github.com/quern-fuzz/quern/internal/config"
 	"github.com/quern-fuzz/quern/internal/cover"
 	"github.com/quern-fuzz/quern/internal/finding"
-	"github.com/quern-fuzz/quern/internal/fuzz"
 	"github.com/quern-fuzz/quern/internal/learn"
 	"github.com/quern-fuzz/quern/internal/repro"
-	"github.com/quern-fuzz/quern/internal/store"
 	"github.com/quern-fuzz/quern/internal/userinput"
 )
 
@@ -35,6 +30,7 @@ func newFuzz(out *output) *cobra.Command {
 		Example: "  quern fuzz --duration 10m\n" +
 			"  quern fuzz --kernel ~/linux --workdir ~/fuzz/linux\n" +
 			"  quern fuzz --calls 'setsockopt$inet*,sendto' --programs 100000 --fail-on-finding\n" +
+			"  quern fuzz --focus origin/master..HEAD --duration 20m --min-reached 80 --junit quern.xml\n" +
 			"  quern fuzz --config manager.cfg --bench-file quern.bench",
 		Args: cobra.NoArgs,
 	}
@@ -57,6 +53,12 @@ func newFuzz(out *output) *cobra.Command {
 		func(c *config.Config) *uint64 { return &c.Seed })
 	s.addCalls(cmd)
 	s.addMutation(cmd)
+	boosts := flags.Bool("boost", true, "press on the rare blocks, or on those of --focus; --boost=false is --disable boost")
+	s.Boost, s.overrides["boost"] = boosts, func(c *config.Config) { c.Boost = boosts }
+	s.addFocus(cmd, "press on, and give a verdict on each line of,")
+	setting(s, flags.StringVar, "base", "try each finding on the kernel or source tree in `DIR` too; --fail-on-finding then counts only those that it lacks",
+		func(c *config.Config) *string { return &c.Base })
+	setting(s, flags.StringVar, "junit", "write the findings and the focus's verdicts to `FILE`, as JUnit XML", func(c *config.Config) *string { return &c.JUnit })
 	setting(s, flags.StringVar, "signal", "the `KIND` of feedback that keeps a program: "+cover.KindNames+" (default edges)",
 		func(c *config.Config) *string { return &c.Signal })
 	setting(s, flags.StringVar, "bench-file", "write the campaign's figures to a new `FILE` each minute, as syz-manager's -bench does",
@@ -67,7 +69,10 @@ func newFuzz(out *output) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return s.printFindings(out, result, len(result.Findings))
+		if err := s.printFindings(out, result, result.newFindings()); err != nil || result.Focus == nil || result.Focus.Passed {
+			return err
+		}
+		return errCheckFailed
 	}
 	return cmd
 }
@@ -111,6 +116,9 @@ func (s *settings) campaignConfig() (campaign.Config, error) {
 	if cfg.Disabled, err = campaign.Switch(s.Disable, s.Enable); err != nil {
 		return cfg, err
 	}
+	if s.Boost != nil && !*s.Boost {
+		cfg.Disabled = append(cfg.Disabled, campaign.Boost)
+	}
 	if cfg.Signal, err = cover.ParseKind(cmp.Or(s.Signal, cfg.Signal.String())); err != nil {
 		return cfg, userinput.Bad(err)
 	}
@@ -141,82 +149,4 @@ func (s *settings) reproShare() (float64, error) {
 		return share, nil
 	}
 	return 0, userinput.Errorf("the share of time for reproduction is from 0 to 1, not %v", *s.ReproShare)
-}
-
-func runFuzz(ctx context.Context, s *settings, progress *fuzzProgress) (*fuzzResult, error) {
-	start, out := time.Now(), progress.out
-	cfg := fuzz.Config{Hook: s.hook(out), Listener: progress}
-	var err error
-	if cfg.Campaign, err = s.campaignConfig(); err != nil {
-		return nil, err
-	}
-	if err := s.loadWeights(out, &cfg.Campaign); err != nil {
-		return nil, err
-	}
-	if cfg.ReproShare, err = s.reproShare(); err != nil {
-		return nil, err
-	}
-	if cfg.Store, err = store.Create(s.workdir()); err != nil {
-		return nil, err
-	}
-	defer cfg.Store.Close()
-	if cfg.Lease, err = cfg.Store.Lease(store.Fuzz); err != nil {
-		return nil, err
-	}
-	defer cfg.Lease.Close()
-	series, err := openBenchFile(s.BenchFile)
-	if err != nil {
-		return nil, err
-	}
-	defer series.close()
-	if err := s.importManagerCorpus(out, cfg.Campaign.Target, cfg.Store); err != nil {
-		return nil, err
-	}
-	if cfg.VM, err = s.vmConfig(ctx, out); err != nil {
-		return nil, err
-	}
-	run, err := fuzz.New(ctx, cfg)
-	if err != nil {
-		return nil, err
-	}
-
-	out.note(fmt.Sprintf("Fuzzing Linux %s in %s, %s, with seed %d; the work directory is %s",
-		cfg.VM.Kernel.Release, counted(run.Pool.Count(), "VM"), limitsOf(cfg.Campaign), cfg.Campaign.Seed, s.workdir()))
-	stopStatus := progress.showStatus(run.Campaign.Stats)
-	stopSeries := series.record(run.Campaign.Stats, run.Pool.Count(), time.Tick(benchInterval))
-	err = run.Run(ctx, false)
-	stopStatus()
-	err = cmp.Or(err, stopSeries())
-	result := &fuzzResult{
-		verbose: progress.verbose, Stats: run.Campaign.Stats(), Seed: cfg.Campaign.Seed, Workdir: s.workdir(), VMs: run.Pool.Count(), Accel: run.Pool.Accel(),
-		ReproSeconds: run.ReproTime().Seconds(),
-	}
-	if !result.FirstProgram.IsZero() {
-		result.Startup = result.FirstProgram.Sub(start).Seconds()
-	}
-	result.addChoice(progress.choice.Load())
-	if err = cmp.Or(err, result.addFindings(cfg.Store)); err != nil {
-		if result.Programs > 0 {
-			result.writeText(out)
-		}
-		return nil, ownFailure{err}
-	}
-	return result, nil
-}
-
-func limitsOf(cfg campaign.Config) string {
-	var limits []string
-	if cfg.Duration > 0 {
-		limits = append(limits, cfg.Duration.String())
-	}
-	if cfg.Programs > 0 {
-		limits = append(limits, fmt.Sprintf("%d programs", cfg.Programs))
-	}
-	if cfg.Findings > 0 {
-		limits = append(limits, counted(cfg.Findings, "finding"))
-	}
-	if len(limits) == 0 {
-		return "until Ctrl-C"
-	}
-	return "for " + strings.Join(limits, " or ")
 }

@@ -12,6 +12,7 @@ import (
 
 	"al.essio.dev/pkg/shellescape"
 
+	"github.com/quern-fuzz/quern/internal/boost"
 	"github.com/quern-fuzz/quern/internal/calls"
 	"github.com/quern-fuzz/quern/internal/campaign"
 	"github.com/quern-fuzz/quern/internal/job"
@@ -116,6 +117,10 @@ type fuzzResult struct {
 	campaign.Stats
 	// Findings are those of Stats, as they are stored.
 	Findings []store.Finding `json:"findings"`
+	// Base is by the id of a finding.
+	Base  map[string]onBase `json:"base,omitempty"`
+	Boost *boost.Stats      `json:"boost,omitempty"`
+	Focus *focusResult      `json:"focus,omitempty"`
 	// ReproSeconds is the VM time that reproductions took.
 	ReproSeconds float64 `json:"repro_seconds"`
 	// Startup is the time from the command to the end of the first program.
@@ -128,6 +133,11 @@ type fuzzResult struct {
 	DroppedCalls map[string]string `json:"dropped_calls"`
 
 	verbose bool
+}
+
+// newFindings counts those that the base kernel is not known to have.
+func (r *fuzzResult) newFindings() int {
+	return len(slices.DeleteFunc(slices.Clone(r.Findings), func(f store.Finding) bool { return r.Base[f.ID].Has }))
 }
 
 func (r *fuzzResult) addChoice(c *calls.Choice) {
@@ -159,6 +169,16 @@ func (r *fuzzResult) writeYields(w io.Writer) {
 	_ = table.Flush() // as unchecked as the other prints
 }
 
+func (r *fuzzResult) writeFocus(w io.Writer) {
+	const maxLines = 200
+	if fmt.Fprintf(w, "  focus     %s\n\n", r.Focus.summary()); r.Focus.Judged() <= maxLines {
+		r.Focus.writeLines(w)
+		return
+	}
+	r.Focus.writeFiles(w)
+	fmt.Fprintln(w, "\nSee each line with 'quern cover' and the same --focus")
+}
+
 func (r *fuzzResult) writeText(w io.Writer) {
 	programs, calls := float64(r.Programs), float64(r.Calls)
 	fmt.Fprintf(w, "Fuzzed for %v\n", wholeSeconds(r.Seconds))
@@ -166,6 +186,10 @@ func (r *fuzzResult) writeText(w io.Writer) {
 		share(programs, r.Seconds), 100*share(float64(r.NewInputs), programs), 100*share(float64(r.Programs-r.Endings[job.Clean.String()]), programs))
 	fmt.Fprintf(w, "  calls     %d, %.0f a second; %.0f%% succeeded\n", r.Calls, share(calls, r.Seconds), 100*share(float64(r.Succeeded), calls))
 	fmt.Fprintf(w, "  corpus    %s that reach %s\n", counted(r.Corpus, "input"), counted(r.Blocks, "block"))
+	if b := r.Boost; b != nil && b.Rounds > 0 {
+		fmt.Fprintf(w, "  boost     %s in %s, %.1f%% of them denied; %.0f%% of %s reached theirs\n", counted(b.Targets, "target"), counted(b.Rounds, "round"),
+			100*b.DeniedShare, 100*share(float64(b.Mutants.Reached), float64(b.Mutants.Tried)), counted(int(b.Mutants.Tried), "mutant"))
+	}
 	fmt.Fprintf(w, "  reboots   %d, %d of them after a crash\n", r.Reboots, r.Crashes)
 	if r.Suppressed > 0 {
 		fmt.Fprintf(w, "            %d suppressed\n", r.Suppressed)
@@ -173,6 +197,15 @@ func (r *fuzzResult) writeText(w io.Writer) {
 	fmt.Fprintf(w, "  findings  %d\n", len(r.Findings))
 	for _, f := range r.Findings {
 		fmt.Fprintf(w, "    %s  %s%s\n      reproducer: %s\n", f.ID, f.Title, garbledMark(f.Garbled), describeReproduction(f.Reproduction))
+		if f.Rarity != nil {
+			fmt.Fprintf(w, "      rarity: %s\n", describeRarity(f.Rarity))
+		}
+		if base, tried := r.Base[f.ID]; tried {
+			fmt.Fprintf(w, "      the base kernel %v\n", base)
+		}
+	}
+	if r.Focus != nil {
+		r.writeFocus(w)
 	}
 	if r.verbose {
 		r.writeYields(w)

@@ -63,6 +63,7 @@ func newRoot(out *output) *cobra.Command {
 		newFindings(out),
 		newRepro(out),
 		newVerify(out),
+		newCover(out),
 		newCorpus(out),
 		newDescribeCommand(out),
 		newRun(out),

@@ -93,10 +93,17 @@ func (s *settings) readFinding(cmd *cobra.Command, sub *subject, prefix string) 
 		return err
 	}
 	defer db.Close()
-	if sub.stored, err = loadEvidence(db, prefix); err != nil {
+	if err := sub.load(db, prefix); err != nil {
 		return err
 	}
 	s.likeSighting(cmd, sub.stored.seen.Machine)
+	return nil
+}
+
+func (sub *subject) load(db *store.Store, prefix string) (err error) {
+	if sub.stored, err = loadEvidence(db, prefix); err != nil {
+		return err
+	}
 	r := sub.stored.repro
 	sub.Script = repro.Script{Heading: repro.Heading{Title: sub.stored.Title}}
 	if r.HasC {

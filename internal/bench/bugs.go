@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/quern-fuzz/quern/internal/boost"
 	"github.com/quern-fuzz/quern/internal/calls"
 	"github.com/quern-fuzz/quern/internal/campaign"
 	"github.com/quern-fuzz/quern/internal/finding"
@@ -30,6 +31,8 @@ type BugsOptions struct {
 	Finish bool
 	// Keep, if set, is where the work directories stay.
 	Keep string
+	// From, if set, is a work directory that each campaign starts with a copy of.
+	From string
 	Note func(string)
 	// Kept, if set, hears of each new input, one at a time.
 	Kept func(hash string, then campaign.Stats)
@@ -68,6 +71,7 @@ type BugSummary struct {
 type BugsRun struct {
 	Seed uint `json:"seed"`
 	campaign.Stats
+	Boost *boost.Stats `json:"boost,omitempty"`
 	// Finds are by the name of the bug.
 	Finds map[string]*Find `json:"finds"`
 }
@@ -152,7 +156,7 @@ func (h *hunter) Reproducing(id string, p store.Progress) {
 	}
 }
 
-// Hunt runs one campaign from nothing, with the bugs switched on. It needs Keep.
+// Hunt runs one campaign, with the bugs switched on. It needs Keep.
 func Hunt(ctx context.Context, machine vm.Config, o BugsOptions, seed uint) (BugsRun, error) {
 	machine.Cmdline += " " + yardstick.Cmdline(o.Bugs...)
 	h := &hunter{BugsOptions: o, run: BugsRun{Seed: seed, Finds: map[string]*Find{}}, ids: map[string]yardstick.Bug{}}
@@ -161,6 +165,11 @@ func Hunt(ctx context.Context, machine vm.Config, o BugsOptions, seed uint) (Bug
 	dir := o.Workdir(seed)
 	if _, err := os.Stat(dir); err == nil {
 		return h.run, userinput.Errorf("%s exists, and each campaign must start from nothing", dir)
+	}
+	if o.From != "" {
+		if err := os.CopyFS(dir, os.DirFS(o.From)); err != nil {
+			return h.run, err
+		}
 	}
 	var err error
 	if cfg.Store, err = store.Create(dir); err != nil {
@@ -179,7 +188,9 @@ func Hunt(ctx context.Context, machine vm.Config, o BugsOptions, seed uint) (Bug
 	if err := run.Run(ctx, o.Finish); err != nil {
 		return h.run, err
 	}
-	h.run.Stats = run.Campaign.Stats()
+	if h.run.Stats = run.Campaign.Stats(); run.Boost != nil {
+		h.run.Boost = new(run.Boost.Stats())
+	}
 	return h.run, ctx.Err()
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"time"
 
 	"github.com/quern-fuzz/quern/guest"
@@ -26,6 +27,7 @@ type repeater struct {
 	stop     context.CancelCauseFunc
 
 	recorder     cover.Recorder
+	census       *cover.Census
 	first, start time.Time
 	cpuAtStart   float64
 	done         bool
@@ -57,8 +59,11 @@ func (c *repeater) count(r *job.Result) error {
 		return err
 	}
 	pcs := 0
-	for i := range r.Calls {
+	c.recorder.Begin()
+	for i, input := range r.Job.Inputs() {
 		c.recorder.Record(r.Calls[i].Trace, func(cover.Signal, cover.Block) bool { return false })
+		// In a campaign each program is new.
+		c.recorder.Credit(c.census, input+cover.Input(rand.Uint32()))
 		pcs += len(r.Calls[i].Trace)
 	}
 	now := time.Now()
@@ -91,7 +96,9 @@ func (r *Run) throughQuern(ctx context.Context, cfg vm.Config, p program, durati
 	}
 	running, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	err = pool.Run(running, func(int) job.Client { return &repeater{program: p, duration: duration, run: r, stop: stop} })
+	err = pool.Run(running, func(int) job.Client {
+		return &repeater{program: p, duration: duration, run: r, stop: stop, census: cover.NewCensus(nil, nil)}
+	})
 	if err = cmp.Or(err, context.Cause(running)); errors.Is(err, errMeasured) {
 		err = nil
 	}

@@ -35,6 +35,8 @@ type candidate struct {
 	leadsTo map[cover.Signal]cover.Block
 	// stored is set instead for a recheck. It is only text, since an import may bring tens of thousands.
 	stored []byte
+	// claimed is set if the recheck is only for the counts.
+	claimed bool
 	// seen is set for a candidate in bulk: what each call with new blocks did, of which call is the last.
 	seen []sight
 	cost store.Cost

@@ -92,7 +92,11 @@ func (c *Campaign) likelyFor(in mutate.Input, call int) prog.Mask {
 }
 
 func (c *Campaign) confirmBatch(ctx context.Context, p *prog.Prog, parts []slice) error {
-	fresh, err := c.batches.jobs.Execute(ctx, &job.Job{Prog: p, Isolation: job.FreshWorker, Origin: "triage"})
+	j := &job.Job{Prog: p, Isolation: job.FreshWorker, Origin: "triage"}
+	for _, part := range parts {
+		j.Joins = append(j.Joins, part.first)
+	}
+	fresh, err := c.batches.jobs.Execute(ctx, j)
 	if err != nil {
 		return err
 	}

@@ -26,7 +26,7 @@ import (
 	"github.com/quern-fuzz/quern/syzlang"
 )
 
-// A kill loses at most this much of the hit counts and totals. Inputs and findings do not wait for it.
+// A kill loses at most this much of the counts and totals. Inputs and findings do not wait for it.
 const checkpointEvery = 30 * time.Second
 
 // Config says what a campaign does.
@@ -50,6 +50,7 @@ type Config struct {
 	Disabled []Feature
 	Signal   cover.Kind
 	Weights  mutate.Weights
+	Searches []Search
 	Now      func() time.Time
 	Listener Listener
 }
@@ -75,6 +76,7 @@ type Found struct {
 type Campaign struct {
 	Config
 	stats     stats
+	census    *cover.Census
 	signals   *signals
 	corpus    *corpus
 	scheduler scheduler
@@ -116,7 +118,7 @@ func New(cfg Config) (*Campaign, error) {
 		return nil, err
 	}
 	c := &Campaign{Config: cfg, signals: newSignals(counts.Flaky), corpus: newCorpus(stored), batches: newBacklog(), backlog: newBacklog(), detours: newBacklog(), rechecks: newBacklog()}
-	c.stats.hits = counts.Hits
+	c.census = cover.NewCensus(counts.Hits, counts.Inputs)
 	c.scheduler.limit = cfg.Programs
 	c.scheduler.lanes = c.triageLanes()
 	return c, nil
@@ -180,6 +182,10 @@ func (c *Campaign) conduct(ctx context.Context) error {
 	}
 	engine.Recall(lessons.Lessons)
 	c.engine.Store(engine)
+	searches, err := c.startSearches(engine)
+	if err != nil {
+		return err
+	}
 	past, err := c.resume(choice)
 	if err != nil {
 		return err
@@ -192,7 +198,7 @@ func (c *Campaign) conduct(ctx context.Context) error {
 		c.rechecks.push(next)
 	}
 	past.unchecked = nil
-	c.scheduler.open(c.lanes(engine), lessons.Origins)
+	c.scheduler.open(append(searches, c.lanes(engine)...), lessons.Origins)
 
 	var end <-chan time.Time
 	if c.Duration > 0 {
@@ -212,8 +218,19 @@ func (c *Campaign) conduct(ctx context.Context) error {
 }
 
 func (c *Campaign) checkpoint() error {
-	counts := store.Counts{Hits: c.stats.allHits(), Flaky: c.signals.flaky()}
-	if records := c.scheduler.records(); records != nil && c.has(Adapt) {
+	defer c.stats.counting(c.Now(), c.Now)
+	counts := store.Counts{Flaky: c.signals.flaky()}
+	counts.Hits, counts.Inputs = c.census.Export()
+	records := c.scheduler.records()
+	if records == nil {
+		return c.Store.Checkpoint(counts, c.Stats().Effort)
+	}
+	for _, s := range c.Searches {
+		if err := s.Checkpoint(); err != nil {
+			return err
+		}
+	}
+	if c.has(Adapt) {
 		if err := c.Store.SetLessons(store.Lessons{Origins: records, Lessons: c.engine.Load().Lessons()}); err != nil {
 			return err
 		}

@@ -27,7 +27,7 @@ func BenchmarkChoosing(b *testing.B) {
 		b.Run(fmt.Sprint("inputs=", size), func(b *testing.B) {
 			c := &Campaign{Config: Config{Target: target, Now: time.Now, Disabled: []Feature{Hints, Faults, Smash}}, corpus: newCorpus(&store.Corpus{})}
 			engine, r := c.NewEngine(target.Calls), rand.New(rand.NewPCG(1, 1))
-			c.stats.hits = cover.Hits{}
+			c.census = cover.NewCensus(nil, nil)
 			c.engine.Store(engine)
 			for n := range size {
 				p := engine.Generate(r).Prog
@@ -37,7 +37,8 @@ func BenchmarkChoosing(b *testing.B) {
 				claim := store.Claim{Blocks: make([]cover.Set[cover.Block], len(p.Calls)), Cost: store.Cost{Elapsed: time.Millisecond}}
 				for i := range 8 {
 					block := cover.Block(8*n + i)
-					claim.Blocks[len(p.Calls)-1], c.stats.hits[block] = append(claim.Blocks[len(p.Calls)-1], block), r.Uint64N(100)
+					claim.Blocks[len(p.Calls)-1] = append(claim.Blocks[len(p.Calls)-1], block)
+					c.census.AddHits(cover.Hits{block: r.Uint64N(100)})
 				}
 				_, targets := c.corpus.add(fmt.Sprint(n), p, claim)
 				engine.Add(mutate.Input{Prog: p}, []int{len(p.Calls) - 1})

@@ -90,6 +90,7 @@ func (c *client) count(from *lane, r *job.Result) {
 	if !ranWell(r) {
 		judged = 0
 	}
+	defer c.stats.counting(c.Now(), c.Now)
 	c.record(r, judged)
 	now := c.Now()
 	if total := c.stats.ran(r, from.explores, now); total == c.Programs {
@@ -104,7 +105,7 @@ func (c *client) count(from *lane, r *job.Result) {
 // ranWell is false for a program that hung or died, which would do so again as a seed.
 func ranWell(r *job.Result) bool { return r.Ending == job.Clean || r.Ending == job.Retired }
 
-// record counts the result's hits, and makes a candidate of each call with new signal among so many last ones.
+// record counts the result's hits and inputs, and makes a candidate of each call with new signal among so many last ones.
 func (c *client) record(r *job.Result, last int) {
 	var judged bool
 	var opening, detour []cover.Signal
@@ -123,9 +124,11 @@ func (c *client) record(r *job.Result, last int) {
 		return state != settled
 	}
 	var openings []*candidate
-	for i := range r.Calls {
+	c.recorder.Begin()
+	for i, input := range r.Job.Inputs() {
 		judged = i >= len(r.Calls)-last
 		r.Calls[i].Rarest = c.recorder.Record(r.Calls[i].Trace, see)
+		c.recorder.Credit(c.census, input)
 		if len(opening) > 0 {
 			r.Calls[i].NewBlocks = c.signals.sight(leadsTo)
 			openings = append(openings, candidateOf(r, i, opening, leadsTo))
@@ -170,4 +173,4 @@ func (c *Campaign) propose(to *backlog, next *candidate) {
 	}
 }
 
-func (c *client) flushHits() { c.stats.addHits(c.recorder.TakeHits()) }
+func (c *client) flushHits() { c.census.AddHits(c.recorder.TakeHits()) }

@@ -95,6 +95,15 @@ func (c *corpus) pick(r *rand.Rand, programs func(store.Cost) float64) mutate.In
 	return mutate.Input{}
 }
 
+func (c *corpus) covered() (blocks cover.Set[cover.Block]) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for b := range roaring.Values(c.blocks) {
+		blocks = append(blocks, cover.Block(b))
+	}
+	return blocks
+}
+
 func (c *corpus) size() (inputs, blocks int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -27,6 +27,13 @@ const (
 	Smash    Feature = "smash"
 )
 
+// Boost is the search that presses on rare blocks, and the others are its modes.
+const (
+	Boost  Feature = "boost"
+	Needs  Feature = "needs"
+	Prefix Feature = "prefix"
+)
+
 // The features that guide mutation. Most are described by mutate.Parts.
 const (
 	Adapt      Feature = "adapt"
@@ -49,7 +56,7 @@ const Guidance = "guidance"
 
 var (
 	guiding  = []Feature{Adapt, Arguments, Batch, Complexity, Flags, Graft, Markov, Priority, Resources, Signal, State, Tail, Weights}
-	features = slices.Concat([]Feature{Avoid, Bulk, Collide, Deep, Faults, Frontier, Hints, Minimize, Smash}, guiding)
+	features = slices.Concat([]Feature{Avoid, Bulk, Collide, Deep, Faults, Frontier, Hints, Minimize, Smash, Boost, Needs, Prefix}, guiding)
 	// These pay neither alone nor beside the others; docs/benchmarks.md has the figures.
 	offByDefault = []Feature{Arguments, Flags, Markov, Priority}
 )
@@ -86,6 +93,9 @@ func parseFeatures(names []string) (parsed []Feature, err error) {
 }
 
 func (c *Config) has(f Feature) bool { return !slices.Contains(c.Disabled, f) }
+
+// Boosts reports whether boost is on, with a mode to mutate in.
+func (c *Config) Boosts() bool { return c.has(Boost) && (c.has(Needs) || c.has(Prefix)) }
 
 // NewEngine returns the engine that a campaign starts with, for some enabled calls.
 func (c *Config) NewEngine(enabled []*syzlang.Call) *mutate.Engine {

@@ -11,14 +11,14 @@ import (
 )
 
 func TestFrontierFavoursRareBlocksForAWhile(t *testing.T) {
-	s := stats{hits: cover.Hits{1: 1 << 20, 2: 400, 3: 5}}
+	s := cover.NewCensus(cover.Hits{1: 1 << 20, 2: 400, 3: 5}, nil)
 	common, usual, rare, failed := &target{blocks: []cover.Block{1}}, &target{blocks: []cover.Block{1, 2}},
 		&target{blocks: []cover.Block{1, 3}}, &target{blocks: []cover.Block{3}, failed: true}
 	var f frontier
 	r := rand.New(rand.NewPCG(1, 1))
 	pick := func(times int) {
 		for range times {
-			f.pick(r, scale{leastHits: s.leastHits, programs: func(store.Cost) float64 { return 1 }})
+			f.pick(r, scale{leastHits: s.LeastHits, programs: func(store.Cost) float64 { return 1 }})
 		}
 	}
 	pick(1)
@@ -32,7 +32,7 @@ func TestFrontierFavoursRareBlocksForAWhile(t *testing.T) {
 }
 
 func TestPriorityFollowsNewBlocksRarityAndCost(t *testing.T) {
-	s := stats{hits: cover.Hits{2: 1000}}
+	s := cover.NewCensus(cover.Hits{2: 1000}, nil)
 	costing := func(n time.Duration) seed { return seed{cost: store.Cost{Elapsed: n}} }
 	one, many := []cover.Block{1}, slices.Repeat([]cover.Block{1}, 100)
 	plain, rich, common, dear := &target{seed: costing(1), blocks: one}, &target{seed: costing(1), blocks: many},
@@ -43,7 +43,7 @@ func TestPriorityFollowsNewBlocksRarityAndCost(t *testing.T) {
 	f.add(plain, rich, common, dear, fruitful)
 	r := rand.New(rand.NewPCG(1, 1))
 	for range 1000 {
-		f.pick(r, scale{s.leastHits, func(c store.Cost) float64 { return float64(c.Elapsed) }, (*target).brought})
+		f.pick(r, scale{s.LeastHits, func(c store.Cost) float64 { return float64(c.Elapsed) }, (*target).brought})
 	}
 	if min(rich.picks, fruitful.picks) < 2*plain.picks || dear.picks == 0 || dear.picks > plain.picks/2 || common.picks > plain.picks/4 {
 		t.Errorf("plain %d, rich %d, fruitful %d, common %d, dear %d", plain.picks, rich.picks, fruitful.picks, common.picks, dear.picks)

@@ -10,7 +10,7 @@ import (
 	"github.com/quern-fuzz/quern/internal/userinput"
 )
 
-// How the VMs' time is divided is stated in this file, and nowhere else.
+// How the VMs' time is divided is stated in this file. Only a Search states its own share.
 
 // maxTriagePercent bounds the share of programs that are not new inputs, while there are new ones to run.
 const maxTriagePercent = 45

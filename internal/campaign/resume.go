@@ -20,14 +20,16 @@ type resumption struct {
 	// tried has the programs that have added nothing before, or are among the unchecked.
 	tried     map[string]bool
 	unchecked []*candidate
+	// claimed has the inputs that go on as they were.
+	claimed map[string]mutate.Input
 
-	resumed, unfit, disabled int
+	resumed, uncounted, unfit, disabled int
 }
 
 // resume makes seeds of the stored inputs that can run, and returns the programs to recheck. The signal of
 // the others is left unclaimed, so that the enabled calls can earn seeds of their own for it.
 func (c *Campaign) resume(choice *calls.Choice) (*resumption, error) {
-	r := &resumption{Campaign: c, enabled: make([]bool, len(c.Target.Calls))}
+	r := &resumption{Campaign: c, enabled: make([]bool, len(c.Target.Calls)), claimed: map[string]mutate.Input{}}
 	var names []byte
 	for _, call := range choice.Enabled {
 		r.enabled[call.ID], names = true, fmt.Appendln(names, call.Name)
@@ -53,14 +55,18 @@ func (c *Campaign) resume(choice *calls.Choice) (*resumption, error) {
 	for _, in := range c.corpus.unread {
 		r.take(in)
 	}
-	c.Seeds, c.corpus.unread, r.observed = nil, nil, nil
+	if err := r.tellReaches(); err != nil {
+		return nil, err
+	}
+	c.Seeds, c.corpus.unread, r.observed, r.claimed = nil, nil, nil, nil
 	note := func(n int, what string) {
 		if n > 0 {
 			c.Listener.Note(fmt.Sprintf(what, n))
 		}
 	}
 	note(r.resumed, "Resuming with %d stored inputs and their coverage")
-	note(len(r.unchecked)-seeds, "%d stored inputs have not run on this kernel with these descriptions, and go through triage first")
+	note(r.uncounted, "%d of them have blocks without counts, and are replayed first")
+	note(len(r.unchecked)-seeds-r.uncounted, "%d stored inputs have not run on this kernel with these descriptions, and go through triage first")
 	note(r.unfit, "%d stored inputs do not fit the descriptions; they stay stored, and are not used")
 	note(r.disabled, "%d stored inputs have calls that are not enabled; they stay stored, and only their other parts are used")
 	note(seeds, "%d seeds that come with the descriptions go through triage first")
@@ -92,6 +98,10 @@ func (r *resumption) take(in store.Input) {
 		whole := seed{mutate.Input{Prog: p, Outcomes: seen.Outcomes}, in.Cost}
 		r.corpus.add(in.Hash, p, store.Claim{Cost: in.Cost, Outcomes: seen.Outcomes})
 		r.restore(whole, seen)
+		if r.claimed[in.Hash] = whole.Input; r.lacksCounts(seen) {
+			r.uncounted++
+			r.unchecked = append(r.unchecked, &candidate{stored: in.Text, claimed: true})
+		}
 		// Which had their turn is not stored. Doing it again uses only time that new inputs leave over.
 		r.followUps.add(whole.Input, len(p.Calls)-1, false, &r.Config)
 	default:
@@ -101,6 +111,29 @@ func (r *resumption) take(in store.Input) {
 		}
 		r.check(in.Text, in.Origin)
 	}
+}
+
+// lacksCounts is true of an input from an earlier format, or from just before a kill.
+func (r *resumption) lacksCounts(seen store.Observed) bool {
+	for _, blocks := range seen.Opened {
+		if len(blocks) > 0 && r.census.Of(blocks...).Inputs == 0 {
+			return true
+		}
+	}
+	return false
+}
+
+func (r *resumption) tellReaches() error {
+	if len(r.Searches) == 0 {
+		return nil
+	}
+	reaches, err := r.Store.Reaches(SeedsPerBlock)
+	for _, reach := range reaches {
+		if in, ok := r.claimed[reach.Hash]; ok && reach.Call < len(in.Prog.Calls) {
+			r.tellSearches(in, reach.Call, reach.Blocks)
+		}
+	}
+	return err
 }
 
 // restore gives the calls of a stored input that reached new blocks their places again.

@@ -24,12 +24,16 @@ type lane struct {
 	capped bool
 	// adapts is set if its share follows what it gives for its time.
 	adapts bool
+	// quota is set instead of share for a lane that goes first. It returns the most that it may have of all the time.
+	quota func(yield float64) float64
 
 	paid mutate.Record
 	// factor multiplies its share.
 	factor float64
 	// spent is the time that its jobs took, over its share.
 	spent float64
+	// credit is the time that is left of its quota.
+	credit float64
 }
 
 const (
@@ -51,7 +55,7 @@ type scheduler struct {
 	opened        bool
 	limit, issued uint64
 	triaged       uint64
-	// average is the recent gain of the lanes that adapt, and as Expected their cost.
+	// average is the recent gain of the lanes that may adapt, and as Expected their cost.
 	average mutate.Record
 }
 
@@ -105,7 +109,7 @@ func (s *scheduler) records() map[string]mutate.Record {
 	}
 	records := map[string]mutate.Record{}
 	for _, l := range s.lanes {
-		if l.adapts {
+		if l.adapts || l.quota != nil {
 			records[l.name] = l.paid
 		}
 	}
@@ -139,15 +143,18 @@ func (s *scheduler) reserve(order []*lane) (lanes []*lane, counted bool) {
 	// Triage's programs are short, so a share of time alone would let them be the most.
 	overdrawn := s.opened && s.triaged*100 >= s.issued*maxTriagePercent
 	order = append(order, s.lanes...)
-	slices.SortStableFunc(order, func(a, b *lane) int {
-		if overdrawn && a.capped != b.capped {
-			if b.capped {
-				return -1
-			}
+	rank := func(l *lane) int {
+		switch {
+		case l.quota != nil && l.credit >= 0:
+			return -1
+		case l.quota != nil:
+			return 2
+		case l.capped && overdrawn:
 			return 1
 		}
-		return cmp.Compare(a.spent, b.spent)
-	})
+		return 0
+	}
+	slices.SortStableFunc(order, func(a, b *lane) int { return cmp.Or(rank(a)-rank(b), cmp.Compare(a.spent, b.spent)) })
 	if s.opened {
 		s.issued++
 	}
@@ -164,13 +171,29 @@ func (s *scheduler) issue(l *lane, counted, capped bool) ticket {
 	}
 	s.typical = cmp.Or(s.typical, time.Millisecond)
 	for _, other := range s.lanes {
-		other.spent = max(other.spent, l.spent-maxCredit*float64(s.typical))
+		if other.quota == nil {
+			other.spent = max(other.spent, l.spent-maxCredit*float64(s.typical))
+		}
 	}
-	l.spent += float64(s.typical) / l.currentShare()
+	s.charge(l, float64(s.typical))
 	if capped && counted {
 		s.triaged++
 	}
 	return ticket{l, s.typical, counted, capped}
+}
+
+// charge adds to the time that a lane has had, of which each quota earns its part.
+func (s *scheduler) charge(l *lane, nanoseconds float64) {
+	if l.quota == nil {
+		l.spent += nanoseconds / l.currentShare()
+	} else {
+		l.credit -= nanoseconds
+	}
+	for _, other := range s.lanes {
+		if other.quota != nil {
+			other.credit = min(other.credit+nanoseconds*other.quota(other.paid.Ratio(1, laneDoubt)), maxCredit*float64(s.typical))
+		}
+	}
 }
 
 // refund takes a job that never ran off the count. Its lane stays charged, so that others get a turn.
@@ -199,10 +222,12 @@ func (s *scheduler) settle(t ticket, r *job.Result) {
 	if r.Job.Tail > 0 {
 		own -= float64(r.Job.Tail) / float64(len(r.Calls))
 	}
-	t.lane.spent += (own*s.weigh(cost)*float64(s.typical) - float64(t.paid)) / t.lane.currentShare()
-	if t.lane.adapts {
-		gain, programs := gainOf(r), s.weigh(cost)
+	s.charge(t.lane, own*s.weigh(cost)*float64(s.typical)-float64(t.paid))
+	gain, programs := gainOf(r), s.weigh(cost)
+	if t.lane.adapts || t.lane.quota != nil {
 		t.lane.paid = t.lane.paid.Plus(gain, programs*s.average.Ratio(1, 1), laneMemory)
+	}
+	if t.lane.explores && t.lane.judged && t.lane.quota == nil {
 		s.average = s.average.Plus(gain, programs, averageMemory+s.average.Gained)
 		s.adapt()
 	}

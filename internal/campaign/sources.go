@@ -29,7 +29,7 @@ func (c *Campaign) learn(m mutate.Mutant, r *job.Result) {
 }
 
 func (s sources) pick(r *rand.Rand, from *frontier) *target {
-	by := scale{leastHits: s.stats.leastHits, programs: s.scheduler.programs}
+	by := scale{leastHits: s.census.LeastHits, programs: s.scheduler.programs}
 	switch {
 	case !s.has(Priority):
 	case from == &s.deep:

@@ -6,7 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/quern-fuzz/quern/internal/cover"
 	"github.com/quern-fuzz/quern/internal/finding"
 	"github.com/quern-fuzz/quern/internal/job"
 	"github.com/quern-fuzz/quern/internal/mutate"
@@ -40,6 +39,8 @@ type Stats struct {
 	Suppressed int `json:"suppressed"`
 	// HeldBack programs were not run, because they looked like those of a known crash.
 	HeldBack uint64 `json:"held_back"`
+	// CountingSeconds is the host's time for reading traces, counting blocks and storing the counts.
+	CountingSeconds float64 `json:"counting_seconds"`
 	// Candidates wait for triage.
 	Candidates int `json:"candidates"`
 	// FirstProgram is when the first program finished; zero until then.
@@ -60,7 +61,6 @@ type stats struct {
 	mu sync.Mutex
 	Stats
 	began, ended time.Time
-	hits         cover.Hits
 }
 
 // Stats may be called at any time.
@@ -160,26 +160,7 @@ func (s *stats) found(f finding.Finding) (first bool, total int) {
 	return first, total
 }
 
-func (s *stats) addHits(hits cover.Hits) {
-	s.locked(func() {
-		for block, n := range hits {
-			s.hits[block] += n
-		}
-	})
-}
-
-func (s *stats) allHits() (hits cover.Hits) {
-	s.locked(func() { hits = maps.Clone(s.hits) })
-	return hits
-}
-
-// leastHits returns how often the rarest of some blocks has run.
-func (s *stats) leastHits(blocks []cover.Block) uint64 {
-	least := ^uint64(0)
-	s.locked(func() {
-		for _, b := range blocks {
-			least = min(least, s.hits[b])
-		}
-	})
-	return least
+// counting is to be deferred.
+func (s *stats) counting(since time.Time, now func() time.Time) {
+	s.locked(func() { s.CountingSeconds += now().Sub(since).Seconds() })
 }

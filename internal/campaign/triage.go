@@ -99,6 +99,10 @@ func (c *Campaign) recheck(ctx context.Context, next *candidate) error {
 	if err != nil {
 		return errFlaky
 	}
+	if next.claimed {
+		_, err := c.rechecks.jobs.Execute(ctx, &job.Job{Prog: p, Origin: "recheck"})
+		return err
+	}
 	var results [2]*job.Result
 	for i, isolation := range []job.Isolation{job.AnyWorker, job.FreshWorker} {
 		if results[i], err = c.rechecks.jobs.Execute(ctx, &job.Job{Prog: p, Isolation: isolation, Origin: "recheck"}); err != nil {
@@ -163,7 +167,11 @@ func (c *Campaign) admit(p *prog.Prog, claim store.Claim) ([]*target, error) {
 	for _, t := range targets {
 		opened, newBlocks = append(opened, t.call), newBlocks+len(t.blocks)
 	}
-	c.engine.Load().Add(mutate.Input{Prog: p, Outcomes: claim.Outcomes}, opened)
+	in := mutate.Input{Prog: p, Outcomes: claim.Outcomes}
+	c.engine.Load().Add(in, opened)
+	for call, blocks := range claim.Blocks {
+		c.tellSearches(in, call, blocks)
+	}
 	if isNew {
 		c.stats.kept(claim.Origin)
 		c.Listener.Kept(hash, newBlocks)

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -45,6 +46,13 @@ type Config struct {
 	Sandbox       string   `toml:"sandbox"`
 	Modules       []string `toml:"modules"`
 	BenchFile     string   `toml:"bench_file"`
+	Focus         []string `toml:"focus"`
+	MinReached    float64  `toml:"min_reached"`
+	RarePercent   float64  `toml:"rare_percent"`
+	Base          string   `toml:"base"`
+	JUnit         string   `toml:"junit"`
+	// Boost is nil for the default, which is on.
+	Boost *bool `toml:"boost"`
 	// ReproShare is nil for the default, since zero switches reproduction off.
 	ReproShare *float64 `toml:"repro_share"`
 	VM         VM       `toml:"vm"`
@@ -95,7 +103,7 @@ func Decode(path string, text []byte) (Config, error) {
 	if err != nil {
 		return Config{}, userinput.Bad(err)
 	}
-	paths := []*string{&cfg.Kernel, &cfg.Workdir, &cfg.BenchFile, &cfg.Weights, &cfg.VM.Disk}
+	paths := []*string{&cfg.Kernel, &cfg.Workdir, &cfg.BenchFile, &cfg.Weights, &cfg.VM.Disk, &cfg.Base, &cfg.JUnit}
 	parameters := make([]string, len(cfg.Modules))
 	for i, module := range cfg.Modules {
 		if at := moduleParameter.FindStringIndex(module); at != nil {
@@ -109,6 +117,12 @@ func Decode(path string, text []byte) (Config, error) {
 	for i, dir := range cfg.Descriptions {
 		if dir != descriptions.Name {
 			paths = append(paths, &cfg.Descriptions[i])
+		}
+	}
+	for i, name := range cfg.Focus {
+		// Any other is a function, a git range, or a path in the kernel's tree.
+		if _, err := os.Stat(filepath.Join(filepath.Dir(path), name)); err == nil {
+			paths = append(paths, &cfg.Focus[i])
 		}
 	}
 	if strings.Contains(cfg.VM.QEMU, "/") {

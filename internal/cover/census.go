@@ -155,6 +155,14 @@ func (r Ranking) Bottom(percent float64) Ranking {
 	return r[:min(int(math.Ceil(float64(len(r))*percent/100)), len(r))]
 }
 
+// At returns the count of the last block among so many percent of the rarest.
+func (r Ranking) At(percent float64) Count {
+	if len(r) == 0 {
+		return Count{}
+	}
+	return r[max(len(r.Bottom(percent))-1, 0)].Count
+}
+
 // Percentile returns the percentage of the blocks that are rarer than a count.
 func (r Ranking) Percentile(count Count) float64 {
 	rarer, _ := slices.BinarySearchFunc(r, count, func(a Ranked, b Count) int { return a.Compare(b) })

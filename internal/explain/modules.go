@@ -19,23 +19,13 @@ type moduleTable struct {
 func (t moduleTable) Frames(pc uint64) []symbols.Frame {
 	frames := t.symbolTable.Frames(pc)
 	for i, f := range frames {
-		if rel, own := ownFile(t.module, f.File); own {
+		if rel, own := t.module.Own(f.File); own {
 			frames[i].File, t.s.owners[rel] = rel, t.module
 		} else if f.File != "" {
 			frames[i].File = t.s.explainer.relative(f.File)
 		}
 	}
 	return frames
-}
-
-// ownFile places a file that the compiler saw in the source of a module that is not the kernel's.
-func ownFile(m kernel.Module, file string) (rel string, own bool) {
-	for _, top := range []string{m.Source, kernel.ModuleRoot} {
-		if rel, own = strings.CutPrefix(file, top+"/"); own && m.Source != "" {
-			return rel, true
-		}
-	}
-	return "", false
 }
 
 // module finds one among those that were loaded, or else among the kernel's own.

@@ -62,7 +62,7 @@ func (e *Explainer) relativePaths(text string) string {
 	return buildPath.ReplaceAllStringFunc(text, func(match string) string {
 		file := strings.TrimLeft(match, " \t(")
 		for _, m := range e.modules {
-			if rel, own := ownFile(m, file); own {
+			if rel, own := m.Own(file); own {
 				return strings.TrimSuffix(match, file) + rel
 			}
 		}

@@ -12,8 +12,10 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/quern-fuzz/quern/internal/campaign"
 	"github.com/quern-fuzz/quern/internal/explain"
 	"github.com/quern-fuzz/quern/internal/finding"
+	"github.com/quern-fuzz/quern/internal/focus"
 	"github.com/quern-fuzz/quern/internal/kernel"
 	"github.com/quern-fuzz/quern/internal/store"
 )
@@ -58,6 +60,8 @@ type Desk struct {
 	Modules []kernel.Module
 	Hook    Hook
 	Note    func(string)
+	// Campaign, if set, has the counts that say how rare a finding's code is.
+	Campaign *campaign.Campaign
 
 	tasks sync.WaitGroup
 	mu    sync.Mutex
@@ -68,7 +72,7 @@ func (d *Desk) Take(f finding.Finding, report finding.Report, isNew bool) {
 	d.tasks.Go(func() {
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		text, err := d.explain(f.ID, report)
+		text, err := d.explain(f.ID, report, isNew)
 		if err != nil {
 			d.Note(fmt.Sprintf("Finding %s is not symbolized: %v", f.ID, err))
 		}
@@ -82,7 +86,7 @@ func (d *Desk) Take(f finding.Finding, report finding.Report, isNew bool) {
 }
 
 // explain returns the best text of the report that there is, also with an error.
-func (d *Desk) explain(id string, report finding.Report) (text string, err error) {
+func (d *Desk) explain(id string, report finding.Report, isNew bool) (text string, err error) {
 	if report.Text == "" {
 		return "", nil
 	}
@@ -96,7 +100,26 @@ func (d *Desk) explain(id string, report finding.Report) (text string, err error
 	if err != nil {
 		return report.Text, err
 	}
-	return explanation.Report, d.Store.SetExplanation(id, store.Kernel{BuildID: d.Kernel.BuildID}.With(d.Modules).BuildID, explanation)
+	err = d.Store.SetExplanation(id, store.Kernel{BuildID: d.Kernel.BuildID}.With(d.Modules).BuildID, explanation)
+	if err == nil && isNew && d.Campaign != nil && explanation.Line > 0 {
+		debug.FreeOSMemory()
+		err = d.rate(id, explanation.File, explanation.Line)
+	}
+	return explanation.Report, err
+}
+
+// rate stores how rare the blamed line was. The run that crashed is not among the counts.
+func (d *Desk) rate(id, file string, line int) error {
+	source, err := focus.Open(d.Kernel, d.Modules)
+	if err != nil {
+		return nil //nolint:nilerr // the line is from the report's own text, and the explanation says what the kernel lacks
+	}
+	blamed, census := source.Blame(file, line), d.Campaign.Census()
+	if blamed == nil {
+		return nil
+	}
+	count, before := blamed.Count(census)
+	return d.Store.SetRarity(id, store.Rarity{Count: count, Before: before, Percentile: census.Rank(d.Campaign.Covered()).Percentile(count)})
 }
 
 // Wait returns when all that was taken is done.

@@ -3,14 +3,17 @@
 package fuzz
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"path/filepath"
 	"sync"
 	"time"
 
+	"github.com/quern-fuzz/quern/internal/boost"
 	"github.com/quern-fuzz/quern/internal/calls"
 	"github.com/quern-fuzz/quern/internal/campaign"
+	"github.com/quern-fuzz/quern/internal/focus"
 	"github.com/quern-fuzz/quern/internal/repro"
 	"github.com/quern-fuzz/quern/internal/store"
 	"github.com/quern-fuzz/quern/internal/vm"
@@ -24,12 +27,15 @@ type Listener interface {
 
 // Config says what a Run does.
 type Config struct {
-	// Campaign needs no Runner, Store, Kernel, Machine or Listener.
+	// Campaign needs no Runner, Store, Kernel, Machine, Searches or Listener.
 	Campaign campaign.Config
 	// VM is complete.
 	VM    vm.Config
 	Store *store.Store
 	Lease *store.Lease
+	// RarePercent is that of the blocks that boost presses on, or zero for the default. With a Focus it presses on that instead.
+	RarePercent float64
+	Focus       *focus.Map
 	// ReproShare is the part of the VMs' time that reproductions may take; zero for none.
 	ReproShare float64
 	Hook       Hook
@@ -42,6 +48,8 @@ type Run struct {
 	Pool     *vm.Pool
 	Campaign *campaign.Campaign
 	Desk     *Desk
+	// Boost is nil if it is switched off.
+	Boost *boost.Delegator
 
 	mu sync.Mutex
 	// start is called when fuzzing begins, since the probe of the calls needs a VM.
@@ -74,8 +82,17 @@ func New(ctx context.Context, cfg Config) (*Run, error) {
 		return nil, err
 	}
 	c.Runner, c.Listener = r.Pool, listener{cfg.Listener, r}
+	if c.Boosts() {
+		targets := boost.Config{Percent: cmp.Or(cfg.RarePercent, boost.DefaultPercent)}
+		if cfg.Focus != nil {
+			targets.Aim = cfg.Focus.Aim
+		}
+		r.Boost = boost.New(targets)
+		c.Searches = []campaign.Search{r.Boost}
+	}
 	r.cfg = cfg
 	r.Campaign, err = campaign.New(*c)
+	r.Desk.Campaign = r.Campaign
 	return r, err
 }
 

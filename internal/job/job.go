@@ -31,6 +31,8 @@ type Job struct {
 	Origin string
 	// Tail is how many of the last calls are a new input, in a job whose others are not.
 	Tail int
+	// Joins has the first call of each part, in a job that is several programs run as one to save time.
+	Joins []int
 	// Done, if set, is called by the client with the result, which it may not keep.
 	Done func(*Result)
 }

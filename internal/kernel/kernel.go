@@ -103,6 +103,9 @@ func IsSourceTree(dir string) bool {
 	return true
 }
 
+// HasGit reports whether dir is the top of a git repository.
+func HasGit(dir string) bool { return dir != "" && exists(filepath.Join(dir, ".git")) }
+
 // findSource follows the link named "source" that make leaves in an O= directory.
 func findSource(dir string) string {
 	if IsSourceTree(dir) {

@@ -41,6 +41,16 @@ type Module struct {
 	Size uint64 `json:"size"`
 }
 
+// Own places a file that the compiler saw in the source of a module that is not the kernel's.
+func (m Module) Own(file string) (rel string, own bool) {
+	for _, top := range []string{m.Source, ModuleRoot} {
+		if rel, own = strings.CutPrefix(file, top+"/"); own && m.Source != "" {
+			return rel, true
+		}
+	}
+	return "", false
+}
+
 // Check fails if the module's file has been removed or built over.
 func (m Module) Check() error {
 	now, err := readModule(m.File)

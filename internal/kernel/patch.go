@@ -35,6 +35,14 @@ func readPatch(name string) (patch, error) {
 	if err != nil {
 		return patch{}, err
 	}
+	return parsePatch(name, text)
+}
+
+func parsePatch(name string, text []byte) (patch, error) {
+	text, err := unwrapMail(text)
+	if err != nil {
+		return patch{}, userinput.Errorf("%s is not a well-formed mail: %w", name, err)
+	}
 	if crlfHeader.Match(text) {
 		text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
 	}

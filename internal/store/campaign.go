@@ -10,6 +10,7 @@ import (
 
 	"github.com/quern-fuzz/quern/internal/cover"
 	"github.com/quern-fuzz/quern/internal/finding"
+	"github.com/quern-fuzz/quern/internal/kernel"
 )
 
 // Kind names a search. Each has its own corpus, and its own lock.
@@ -28,10 +29,15 @@ type Kernel struct {
 	Config string `json:"-"`
 	// Modules is not read back.
 	Modules cover.Layout `json:"-"`
+	// Loaded are the same modules. Store.Loaded reads them back.
+	Loaded []kernel.Module `json:"-"`
 }
 
 func (w *writer) addKernel(k Kernel) {
 	w.exec(`INSERT INTO kernels VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET dir = excluded.dir`, k.BuildID, k.Release, k.Dir, blob([]byte(k.Config)))
+	if len(k.Loaded) > 0 {
+		w.exec(`INSERT OR REPLACE INTO loads VALUES (?, ?)`, k.BuildID, inJSON(&k.Loaded))
+	}
 	for _, m := range k.Modules {
 		w.exec(`INSERT OR IGNORE INTO modules VALUES (?, ?, ?, ?)`, k.BuildID, m.Name, m.Base, m.Size)
 	}

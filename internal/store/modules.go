@@ -17,13 +17,19 @@ func (k Kernel) With(modules []kernel.Module) Kernel {
 		return k
 	}
 	hash := sha256.New()
-	k.Modules = nil
+	k.Modules, k.Loaded = nil, modules
 	for _, m := range modules {
 		fmt.Fprintln(hash, m.Name, m.BuildID)
 		k.Modules = append(k.Modules, cover.Module{Name: m.Name, Base: cover.Block(m.Base - cover.KernelBase), Size: cover.Block(m.Size)})
 	}
 	k.BuildID = fmt.Sprintf("%s+%x", k.Vmlinux(), hash.Sum(nil)[:8])
 	return k
+}
+
+// Loaded returns the modules of a kernel, unless its last campaign was of format 3 or earlier.
+func (s *Store) Loaded(buildID string) (modules []kernel.Module, err error) {
+	err = s.each(func(rows *sql.Rows) error { return rows.Scan(inJSON(&modules)) }, `SELECT modules FROM loads WHERE kernel = ?`, buildID)
+	return modules, err
 }
 
 // Vmlinux returns the build id of the vmlinux alone.

@@ -99,7 +99,8 @@ func open(dir string) (*Store, error) {
 var tablesAfter = []string{
 	`CREATE TEMP TABLE modules (kernel, name, base, size)`,
 	`CREATE TEMP TABLE observations (claim, feedback, outcomes); CREATE TEMP TABLE lessons (kind, lessons)`,
-	`CREATE TEMP TABLE sketches (kernel, node, sketches); CREATE TEMP TABLE denials (kernel, misses, denied); CREATE TEMP TABLE rarities (finding, rarity)`,
+	`CREATE TEMP TABLE sketches (kernel, node, sketches); CREATE TEMP TABLE denials (kernel, misses, denied); CREATE TEMP TABLE rarities (finding, rarity);
+	CREATE TEMP TABLE loads (kernel, modules)`,
 }
 
 func (s *Store) migrate(readOnly bool) error {

@@ -26,6 +26,20 @@ type lineTable struct {
 	rows  []row // by address
 }
 
+// fileNames returns the files that a unit mentions, for much less than reading its lines.
+func (d *debugInfo) fileNames(u *unit) (names []string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if r, err := d.data.LineReader(u.entry); err == nil && r != nil {
+		for _, f := range r.Files() {
+			if f != nil {
+				names = append(names, d.layout.relativeIn(u, f.Name))
+			}
+		}
+	}
+	return names
+}
+
 func (d *debugInfo) readLines(u *unit) lineTable {
 	var table lineTable
 	r, err := d.data.LineReader(u.entry)

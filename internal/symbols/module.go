@@ -4,7 +4,6 @@ import (
 	"debug/elf"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 )
@@ -38,16 +37,10 @@ func isCode(s *elf.Section) bool {
 }
 
 // OpenModule reads a .ko as PlaceModule places it. Its files have the paths that the compiler saw.
-func OpenModule(path string, base uint64) (*Table, error) {
-	f, err := elf.Open(path)
-	if err != nil {
-		return nil, fmt.Errorf("reading the symbols of %s: %w", path, err)
-	}
-	defer f.Close()
-	all, err := f.Symbols()
-	if err != nil {
-		return nil, fmt.Errorf("reading the symbols of %s: %w", path, err)
-	}
+func OpenModule(path string, base uint64) (*Table, error) { return open(path, base, nil) }
+
+// moduleSymbols places the symbols of code, and returns them.
+func moduleSymbols(f *elf.File, all []elf.Symbol, base uint64) []elf.Symbol {
 	lasting, size := placeModule(f, base)
 	var code []elf.Symbol
 	for i := range all {
@@ -63,12 +56,12 @@ func OpenModule(path string, base uint64) (*Table, error) {
 			code = append(code, elf.Symbol{Name: "end", Section: elf.SectionIndex(first), Value: base + end})
 		}
 	}
-	return newTable(f, code, func(s *elf.Section) ([]byte, error) { return relocated(f, s, all) }), nil
+	return code
 }
 
 var errRelocation = errors.New("a relocation is damaged")
 
-// relocated returns a section of debug information with its addresses and offsets filled in.
+// relocated returns a section with its addresses and offsets filled in.
 // elf.File.DWARF would put every section at zero, where they overlap.
 func relocated(f *elf.File, s *elf.Section, all []elf.Symbol) ([]byte, error) {
 	const entrySize = 24
@@ -99,6 +92,8 @@ func relocated(f *elf.File, s *elf.Section, all []elf.Symbol) ([]byte, error) {
 				le.PutUint64(place, value)
 			case kind == elf.R_X86_64_32 && len(place) >= 4:
 				le.PutUint32(place, uint32(value))
+			case (kind == elf.R_X86_64_PC32 || kind == elf.R_X86_64_PLT32) && len(place) >= 4:
+				le.PutUint32(place, uint32(value-s.Addr-at))
 			}
 		}
 	}

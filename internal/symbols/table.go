@@ -35,20 +35,37 @@ type Table struct {
 }
 
 // Open reads a vmlinux. It keeps no file open. For a stripped one, its error wraps elf.ErrNoSymbols.
-func Open(vmlinux string) (*Table, error) {
-	f, err := elf.Open(vmlinux)
+func Open(vmlinux string) (*Table, error) { return open(vmlinux, 0, nil) }
+
+// open takes a module if base is not zero. It lets more, unless that is nil, read the file too.
+func open(path string, base uint64, more func(*elf.File, []elf.Symbol, sectionReader) error) (_ *Table, err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("reading the symbols of %s: %w", path, err)
+		}
+	}()
+	f, err := elf.Open(path)
 	if err != nil {
-		return nil, fmt.Errorf("reading the symbols of %s: %w", vmlinux, err)
+		return nil, err
 	}
 	defer f.Close()
 	all, err := f.Symbols()
 	if err != nil {
-		return nil, fmt.Errorf("reading the symbols of %s: %w", vmlinux, err)
+		return nil, err
 	}
-	return newTable(f, all, (*elf.Section).Data), nil
+	code, read := all, sectionReader((*elf.Section).Data)
+	if base != 0 {
+		code, read = moduleSymbols(f, all, base), func(s *elf.Section) ([]byte, error) { return relocated(f, s, all) }
+	}
+	if more != nil {
+		if err := more(f, all, read); err != nil {
+			return nil, err
+		}
+	}
+	return newTable(f, code, read), nil
 }
 
-// A sectionReader returns a section of debug information, ready to decode.
+// A sectionReader returns a section of code or debug information, ready to decode.
 type sectionReader func(*elf.Section) ([]byte, error)
 
 func newTable(f *elf.File, all []elf.Symbol, read sectionReader) *Table {
@@ -72,8 +89,8 @@ func (t *Table) Lookup(name string) []Symbol {
 // Frames returns the source of the instruction at pc, innermost first, or nothing if pc is not in
 // the kernel's code. For a return address, which is what KCOV records, pass one less.
 func (t *Table) Frames(pc uint64) []Frame {
-	i := sort.Search(len(t.code), func(i int) bool { return t.code[i].Address > pc }) - 1
-	if i < 0 || pc-t.code[i].Address >= t.code[i].Size {
+	symbol, ok := t.symbolAt(pc)
+	if !ok {
 		return nil
 	}
 	frames := []Frame{{}}
@@ -81,9 +98,17 @@ func (t *Table) Frames(pc uint64) []Frame {
 		frames = u.decoded().frames(pc)
 	}
 	if outer := &frames[len(frames)-1]; outer.Function == "" {
-		outer.Function = baseName(t.code[i].Name)
+		outer.Function = baseName(symbol.Name)
 	}
 	return frames
+}
+
+func (t *Table) symbolAt(pc uint64) (Symbol, bool) {
+	i := sort.Search(len(t.code), func(i int) bool { return t.code[i].Address > pc }) - 1
+	if i < 0 || pc-t.code[i].Address >= t.code[i].Size {
+		return Symbol{}, false
+	}
+	return t.code[i], true
 }
 
 // Entries returns the addresses at which a function is entered, in order: those of its symbols, the

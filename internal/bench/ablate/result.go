@@ -1,6 +1,7 @@
 package ablate
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -21,6 +22,8 @@ type Result struct {
 	// OtherBuilds counts the saved runs that another build of Quern has made.
 	OtherBuilds int   `json:"runs_of_other_builds"`
 	Arms        []Row `json:"arms"`
+
+	runs [][]*Run
 }
 
 // Row is one arm over all seeds.
@@ -41,6 +44,8 @@ type Row struct {
 	// Bugs counts the planted ones that were found. ProgramsToBug has all the programs for a run that did not find one.
 	Bugs          Spread            `json:"bugs"`
 	ProgramsToBug map[string]Spread `json:"programs_to_bug"`
+	// Rare is set if the runs were from a warm corpus.
+	Rare *RareRow `json:"rare,omitempty"`
 }
 
 // Spread is a figure of several runs.
@@ -86,7 +91,7 @@ func (r *Run) at(fits func(Moment) bool) (last Moment) {
 }
 
 func summarize(o Options, runs [][]*Run, build string) *Result {
-	result := &Result{Programs: o.Programs, Seeds: o.Seeds, EqualSeconds: math.Inf(1)}
+	result := &Result{Programs: o.Programs, Seeds: o.Seeds, EqualSeconds: math.Inf(1), runs: runs}
 	end := func(r *Run) Moment { return r.at(func(m Moment) bool { return m.Programs <= o.Programs }) }
 	for _, run := range slices.Concat(runs...) {
 		if result.EqualSeconds = min(result.EqualSeconds, end(run).Seconds); run.Build != build {
@@ -111,6 +116,9 @@ func summarize(o Options, runs [][]*Run, build string) *Result {
 		}
 		if row.countBugs(runs[i], o.Programs); i > 0 {
 			row.compare(result.Arms[0].Blocks)
+		}
+		if o.Warm > 0 {
+			row.Rare = rareRowOf(runs[i], runs[0])
 		}
 		result.Arms, result.Ratio, result.P = append(result.Arms, row), row.Ratio, row.P
 	}
@@ -138,13 +146,16 @@ func (row *Row) countBugs(runs []*Run, programs uint64) {
 	})
 }
 
-func (row *Row) compare(reference Spread) {
+// against returns the ratio of the medians, and the p of a Mann-Whitney test.
+func (s Spread) against(reference Spread) (ratio, p float64) {
 	sample := func(s Spread) *benchmath.Sample {
 		return benchmath.NewSample(slices.Clone(s.Values), &benchmath.DefaultThresholds)
 	}
-	row.Ratio = row.Blocks.Median / max(reference.Median, 1)
-	row.P = benchmath.AssumeNothing.Compare(sample(row.Blocks), sample(reference)).P
-	switch {
+	return s.Median / cmp.Or(reference.Median, 1), benchmath.AssumeNothing.Compare(sample(s), sample(reference)).P
+}
+
+func (row *Row) compare(reference Spread) {
+	switch row.Ratio, row.P = row.Blocks.against(reference); {
 	case row.P < significance:
 		row.Verdict = Real
 	case len(reference.Values) > 1 && (row.Blocks.Min > reference.Max || row.Blocks.Max < reference.Min):

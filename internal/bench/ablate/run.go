@@ -8,14 +8,17 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/quern-fuzz/quern/internal/bench"
 	"github.com/quern-fuzz/quern/internal/campaign"
+	"github.com/quern-fuzz/quern/internal/cover"
 	"github.com/quern-fuzz/quern/internal/job"
 	"github.com/quern-fuzz/quern/internal/learn"
 	"github.com/quern-fuzz/quern/internal/store"
@@ -31,6 +34,8 @@ type Options struct {
 	Arms     []Arm
 	Seeds    []uint
 	Programs uint64
+	// Warm, if set, is how many programs make the corpus that all runs start from. Its campaign is the first arm's, with the seed 0.
+	Warm uint64
 	// Jobs is how many campaigns run side by side, each in one VM.
 	Jobs int
 	// Out keeps the runs. One that is there already, with at least as many programs, is not run again.
@@ -46,6 +51,10 @@ type Run struct {
 	bench.BugsRun
 	// Series has a moment for each input, and one for the end.
 	Series []Moment `json:"series"`
+	// Rarity is set for a run from a warm corpus.
+	Rarity *Rarity `json:"rarity,omitempty"`
+	// Reached is set for the warm corpus: the blocks of its replay.
+	Reached cover.Set[cover.Block] `json:"reached,omitempty"`
 }
 
 // Terms are what runs must share to be compared.
@@ -71,6 +80,7 @@ type comparison struct {
 	machine vm.Config
 	terms   Terms
 	build   string
+	warm    warmth
 }
 
 // Compare runs what is missing, with the planted bugs switched on if the kernel has them.
@@ -92,6 +102,11 @@ func Compare(ctx context.Context, machine vm.Config, o Options) (*Result, error)
 	}
 	if c.build, err = ownBuild(); err != nil {
 		return nil, err
+	}
+	if o.Warm > 0 {
+		if err := c.warmUp(ctx); err != nil {
+			return nil, err
+		}
 	}
 	runs := make([][]*Run, len(o.Arms))
 	for i, arm := range o.Arms {
@@ -164,9 +179,12 @@ func (c *comparison) saved(arm Arm, seed uint) (*Run, error) {
 	case err != nil:
 		return nil, userinput.Errorf("%s is damaged; remove it to run it again: %w", path, err)
 	case run.Terms != c.terms || run.Seed != seed || len(run.Series) == 0:
-		return nil, userinput.Errorf("%s is of another kernel, VM, seed, or set of descriptions or calls; name another directory with --out", path)
+		return nil, userinput.Errorf("%s is of another kernel, VM, seed, warm corpus, or set of descriptions or calls; name another directory with --out", path)
 	case run.Programs < c.Programs:
 		return nil, nil
+	// Counts are known only for the end.
+	case run.Programs > c.Programs && c.Warm > 0:
+		return nil, userinput.Errorf("%s is of %d programs, not %d; name another directory with --out", path, run.Programs, c.Programs)
 	}
 	return run, nil
 }
@@ -176,7 +194,7 @@ func (c *comparison) run(ctx context.Context, arm Arm, seed uint) (*Run, error) 
 	momentOf := func(s campaign.Stats) Moment {
 		return Moment{Effort: s.Effort, Succeeded: s.Succeeded, Corpus: len(hashes)}
 	}
-	o := bench.BugsOptions{Campaign: arm.config, Bugs: yardstick.Bugs(), Keep: filepath.Join(c.Out, arm.dir)}
+	o := bench.BugsOptions{Campaign: arm.config, Bugs: yardstick.Bugs(), Keep: filepath.Join(c.Out, arm.dir), From: c.warm.dir}
 	o.Campaign.Programs, o.Campaign.Duration, o.Campaign.Findings = c.Programs, 0, 0
 	o.Note = func(text string) { c.Note(arm.Name + ": " + text) }
 	o.Kept = func(hash string, then campaign.Stats) {
@@ -195,6 +213,11 @@ func (c *comparison) run(ctx context.Context, arm Arm, seed uint) (*Run, error) 
 	run.Series = append(run.Series, momentOf(run.Stats))
 	if err := c.replay(ctx, run, arm, o.Workdir(seed), hashes); err != nil {
 		return nil, err
+	}
+	if c.warm.dir != "" {
+		if run.Rarity, err = c.warm.rarity(o.Workdir(seed)); err != nil {
+			return nil, err
+		}
 	}
 	o.Note(fmt.Sprintf("Seed %d reached %d blocks in %.0f s", seed, run.Series[len(run.Series)-1].Blocks, run.Seconds))
 	text, _ := json.Marshal(run) // numbers and names cannot fail
@@ -218,8 +241,10 @@ func (c *comparison) replay(ctx context.Context, run *Run, arm Arm, workdir stri
 	}
 	programs := make([]*prog.Prog, len(moments))
 	for _, in := range corpus.Inputs {
-		if programs[moments[in.Hash]], err = prog.Parse(arm.config.Target, in.Hash, in.Text); err != nil {
-			return err
+		if i, isNew := moments[in.Hash]; isNew {
+			if programs[i], err = prog.Parse(arm.config.Target, in.Hash, in.Text); err != nil {
+				return err
+			}
 		}
 	}
 	pool, err := vm.NewPool(ctx, c.machine)
@@ -228,6 +253,12 @@ func (c *comparison) replay(ctx context.Context, run *Run, arm Arm, workdir stri
 	}
 	return job.Serve(ctx, pool, func(ctx context.Context, s *job.Session) error {
 		first, err := campaign.FirstReached(ctx, s, programs, func(int) {})
+		if arm.dir == warmDir {
+			run.Reached = slices.Sorted(maps.Keys(first))
+		}
+		for _, b := range c.warm.reached {
+			first[b] = 0
+		}
 		for _, i := range first {
 			run.Series[i].Blocks++
 		}

@@ -21,3 +21,9 @@ CREATE TABLE rarities (
 	finding TEXT PRIMARY KEY REFERENCES findings,
 	rarity  TEXT NOT NULL
 ) STRICT;
+
+-- JSON: the modules that a kernel has loaded, with their files.
+CREATE TABLE loads (
+	kernel  TEXT PRIMARY KEY REFERENCES kernels,
+	modules TEXT NOT NULL
+) STRICT;

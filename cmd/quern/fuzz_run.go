@@ -1,0 +1,152 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/quern-fuzz/quern/internal/campaign"
+	"github.com/quern-fuzz/quern/internal/focus"
+	"github.com/quern-fuzz/quern/internal/fuzz"
+	"github.com/quern-fuzz/quern/internal/store"
+	"github.com/quern-fuzz/quern/internal/vm"
+)
+
+// A fuzzPlan is all that the command needs to start.
+type fuzzPlan struct {
+	fuzz.Config
+	request *focus.Request
+	base    *vm.Config
+}
+
+// planFuzz checks what needs neither a work directory nor a kernel.
+func (s *settings) planFuzz(ctx context.Context, progress *fuzzProgress) (p *fuzzPlan, err error) {
+	p = &fuzzPlan{Config: fuzz.Config{Hook: s.hook(progress.out), Listener: progress, RarePercent: s.RarePercent}}
+	if p.Campaign, err = s.campaignConfig(); err != nil {
+		return nil, err
+	}
+	if err := s.loadWeights(progress.out, &p.Campaign); err != nil {
+		return nil, err
+	}
+	if p.ReproShare, err = s.reproShare(); err != nil {
+		return nil, err
+	}
+	if p.request, err = s.focusRequest(ctx); err != nil {
+		return nil, err
+	}
+	return p, emptyJUnit(s.JUnit)
+}
+
+// addKernels builds them if need be, and finds the focus in the first.
+func (p *fuzzPlan) addKernels(ctx context.Context, s *settings, out *output) (err error) {
+	if p.VM, err = s.vmConfig(ctx, out); err != nil {
+		return err
+	}
+	if p.request != nil {
+		if p.Focus, err = resolveFocus(p.request, p.VM.Kernel, p.VM.Modules); err != nil {
+			return err
+		}
+		lines := p.Focus.Tally()
+		out.note(fmt.Sprintf("The focus has %s to reach, and %d that are not compiled in", counted(lines.NotReached, "line"), lines.NotCompiled))
+	}
+	p.base, err = s.baseMachine(ctx, out, p.VM)
+	return err
+}
+
+func runFuzz(ctx context.Context, s *settings, progress *fuzzProgress) (*fuzzResult, error) {
+	start, out := time.Now(), progress.out
+	p, err := s.planFuzz(ctx, progress)
+	if err != nil {
+		return nil, err
+	}
+	if p.Store, err = store.Create(s.workdir()); err != nil {
+		return nil, err
+	}
+	defer p.Store.Close()
+	if p.Lease, err = p.Store.Lease(store.Fuzz); err != nil {
+		return nil, err
+	}
+	defer p.Lease.Close()
+	series, err := openBenchFile(s.BenchFile)
+	if err != nil {
+		return nil, err
+	}
+	defer series.close()
+	if err := s.importManagerCorpus(out, p.Campaign.Target, p.Store); err != nil {
+		return nil, err
+	}
+	if err := p.addKernels(ctx, s, out); err != nil {
+		return nil, err
+	}
+	run, err := fuzz.New(ctx, p.Config)
+	if err != nil {
+		return nil, err
+	}
+
+	out.note(fmt.Sprintf("Fuzzing Linux %s in %s, %s, with seed %d; the work directory is %s",
+		p.VM.Kernel.Release, counted(run.Pool.Count(), "VM"), limitsOf(p.Campaign), p.Campaign.Seed, s.workdir()))
+	stopStatus := progress.showStatus(run.Campaign.Stats)
+	stopSeries := series.record(run.Campaign.Stats, run.Pool.Count(), time.Tick(benchInterval))
+	// Only a reproducer tells much about the base.
+	err = run.Run(ctx, p.base != nil)
+	stopStatus()
+	err = cmp.Or(err, stopSeries())
+	result := p.resultOf(s, run, progress)
+	if !result.FirstProgram.IsZero() {
+		result.Startup = result.FirstProgram.Sub(start).Seconds()
+	}
+	if err = cmp.Or(err, result.addFindings(p.Store)); err == nil {
+		p.compareWithBase(ctx, out, result)
+		err = result.writeJUnit(s.JUnit, p.Store)
+	}
+	if err != nil {
+		if result.Programs > 0 {
+			result.writeText(out)
+		}
+		return nil, ownFailure{err}
+	}
+	return result, nil
+}
+
+func (p *fuzzPlan) resultOf(s *settings, run *fuzz.Run, progress *fuzzProgress) *fuzzResult {
+	result := &fuzzResult{
+		verbose: progress.verbose, Stats: run.Campaign.Stats(), Seed: p.Campaign.Seed, Workdir: s.workdir(), VMs: run.Pool.Count(), Accel: run.Pool.Accel(),
+		ReproSeconds: run.ReproTime().Seconds(),
+	}
+	if result.addChoice(progress.choice.Load()); run.Boost != nil {
+		result.Boost = new(run.Boost.Stats())
+	}
+	if p.Focus != nil {
+		result.Focus = s.judged(p.Focus.Judge(run.Campaign.Census()))
+	}
+	return result
+}
+
+func (p *fuzzPlan) compareWithBase(ctx context.Context, out *output, result *fuzzResult) {
+	if p.base == nil {
+		return
+	}
+	result.Base = map[string]onBase{}
+	for _, f := range result.Findings {
+		result.Base[f.ID] = tryOnBase(ctx, out, *p.base, p.Store, p.Campaign.Target, f)
+	}
+}
+
+func limitsOf(cfg campaign.Config) string {
+	var limits []string
+	if cfg.Duration > 0 {
+		limits = append(limits, cfg.Duration.String())
+	}
+	if cfg.Programs > 0 {
+		limits = append(limits, fmt.Sprintf("%d programs", cfg.Programs))
+	}
+	if cfg.Findings > 0 {
+		limits = append(limits, counted(cfg.Findings, "finding"))
+	}
+	if len(limits) == 0 {
+		return "until Ctrl-C"
+	}
+	return "for " + strings.Join(limits, " or ")
+}
