@@ -83,7 +83,7 @@ func (r *focusResult) summary() string {
 }
 
 func describeLine(l focus.Line) string {
-	if l.Verdict == focus.Reached {
+	if l.Inputs > 0 {
 		return "reached by " + counted(int(l.Inputs), "input")
 	}
 	return string(l.Verdict)

@@ -27,7 +27,7 @@ const (
 func (s *Source) mapOf(lines []Line) *Map {
 	var blocks []cover.Block
 	for _, l := range lines {
-		blocks = append(blocks, l.blocks...)
+		blocks = append(blocks, l.blocks()...)
 	}
 	return newMap(lines, cover.NewSet(blocks), func(b cover.Block) []cover.Block { return blocksOf(s.objectOf(b).Before(b.PC())) })
 }

@@ -28,6 +28,8 @@ type sourceLine struct {
 	statement *region
 	// around has its function first, and then the blocks and the arms of #if in that. It is empty outside a function.
 	around []*region
+	// head is set for the lines of a function before its brace.
+	head bool
 }
 
 // A region is some lines, the last included.
@@ -91,7 +93,7 @@ func (o *outliner) read(lines []sourceLine, raw string) {
 	if opens {
 		o.blocks = append(o.blocks, &region{n, n})
 		for i := o.statement.first; i < n; i++ {
-			lines[i].around = slices.Clone(o.blocks)
+			lines[i].around, lines[i].head = slices.Clone(o.blocks), true
 		}
 	}
 	if len(o.blocks) == 0 {
@@ -123,34 +125,37 @@ func (f *file) isLeftOut(r *region, calls bool) bool {
 	return calls
 }
 
+// codeOf returns the lines whose code tells whether a line has run.
+func (f *file) codeOf(n int, source sourceLine) region {
+	switch {
+	case source.head:
+		return region{source.statement.first, source.around[0].last}
+	case f.code[n] == nil && len(source.around) > 0:
+		return *source.statement
+	}
+	return region{n, n}
+}
+
 // line has the verdict that it keeps if no program reaches it.
 func (f *file) line(n int) Line {
 	l, source := Line{Place: Place{File: f.name, Line: n}, Verdict: NoCode}, sourceLine{}
 	if n < len(f.lines) {
-		source = f.lines[n]
-	}
-	from := region{n, n}
-	if l.Text = source.text; f.code[n] == nil && source.bare != "" && len(source.around) > 0 {
-		from = *source.statement
-	}
-	var blocks []cover.Block
-	for i := from.first; i <= from.last; i++ {
-		if code := f.code[i]; code != nil {
-			l.Function, l.Verdict, blocks = code.function, NotInstrumented, append(blocks, code.blocks...)
+		// A brace has the code of a way in or out, of which an inlined copy has none.
+		if source, l.Text = f.lines[n], f.lines[n].text; filler.MatchString(source.bare) {
+			return l
 		}
 	}
-	switch l.blocks = cover.NewSet(blocks); {
-	case len(l.blocks) > 0:
+	for from := f.codeOf(n, source); from.first <= from.last; from.first++ {
+		if code := f.code[from.first]; code != nil {
+			l.Function, l.Verdict, l.sure, l.maybe = code.function, NotInstrumented, append(l.sure, code.sure...), append(l.maybe, code.maybe...)
+		}
+	}
+	l.sure, l.maybe = cover.NewSet(l.sure), cover.NewSet(l.maybe)
+	leftOut := func(r *region) bool { return f.isLeftOut(r, r == source.around[0]) }
+	if len(l.blocks()) > 0 {
 		l.Verdict = NotReached
-	case l.Verdict != NoCode || filler.MatchString(source.bare):
-	case len(f.code) == 0 && strings.HasSuffix(f.name, ".S"):
+	} else if l.Verdict == NoCode && (slices.ContainsFunc(source.around, leftOut) || len(f.code) == 0 && strings.HasSuffix(f.name, ".S")) {
 		l.Verdict = NotCompiled
-	default:
-		for i, r := range source.around {
-			if f.isLeftOut(r, i == 0) {
-				l.Verdict = NotCompiled
-			}
-		}
 	}
 	return l
 }

@@ -1,8 +1,8 @@
 package focus
 
 import (
-	"bytes"
 	"context"
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -115,14 +115,23 @@ func (r *Request) addGit(ctx context.Context, name, repository string) error {
 	default:
 		revisions += "^!"
 	}
-	cmd := exec.CommandContext(ctx, "git", "-C", repository, "diff", "--no-color", "--no-ext-diff", "--no-textconv", "--unified=3",
-		"--src-prefix=a/", "--dst-prefix=b/", "--relative", "--find-renames", "--end-of-options", revisions, "--")
-	var complaint bytes.Buffer
-	cmd.Stderr = &complaint
-	text, err := cmd.Output()
+	// Outside a repository, git diff would take it for a path.
+	text, err := git(ctx, repository, "rev-parse")
+	if err == nil {
+		text, err = git(ctx, repository, "diff", "--no-color", "--no-ext-diff", "--no-textconv", "--unified=3",
+			"--src-prefix=a/", "--dst-prefix=b/", "--relative", "--find-renames", "--end-of-options", revisions, "--")
+	}
 	if err != nil {
-		cause, _, _ := strings.Cut(strings.TrimSpace(complaint.String()), "\n")
-		return userinput.Errorf("--focus %s: git cannot show it in %s (%w): %s", name, repository, err, cause)
+		return userinput.Errorf("--focus %s: git cannot show it in the directory %q: %w", name, repository, err)
 	}
 	return r.patches.Parse(name, text)
+}
+
+func git(ctx context.Context, repository string, args ...string) ([]byte, error) {
+	text, err := exec.CommandContext(ctx, "git", append([]string{"-C", repository}, args...)...).Output()
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		cause, _, _ := strings.Cut(string(exit.Stderr), "\n")
+		return nil, errors.New(cause)
+	}
+	return text, err
 }

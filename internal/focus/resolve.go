@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/quern-fuzz/quern/internal/cover"
 	"github.com/quern-fuzz/quern/internal/kernel"
 	"github.com/quern-fuzz/quern/internal/userinput"
 )
@@ -51,7 +50,7 @@ func (s *Source) Resolve(r *Request) (*Map, error) {
 				lines = append(lines, sel.lines(readFile(name, s.path(name), code[name]))...)
 			}
 		}
-		if !slices.ContainsFunc(lines, func(l Line) bool { return len(l.blocks) > 0 }) {
+		if !slices.ContainsFunc(lines, func(l Line) bool { return len(l.blocks()) > 0 }) {
 			return nil, userinput.Errorf("--focus %s matches nothing that this kernel can run: %s", sel.name, whyNone(lines))
 		}
 		all = append(all, lines...)
@@ -173,16 +172,16 @@ func (s *Source) selectPatches(r *Request) (selection, error) {
 
 // Blame returns the Map of a line that a report blames, or nil if the line has no block.
 func (s *Source) Blame(file string, line int) *Map {
-	var blocks []cover.Block
+	var blamed Line
 	for _, lines := range s.compile(func(name string) bool {
 		return name == file || filepath.IsAbs(name) && strings.HasSuffix(name, "/"+file)
 	}) {
-		if lines[line] != nil {
-			blocks = append(blocks, lines[line].blocks...)
+		if code := lines[line]; code != nil {
+			blamed.sure, blamed.maybe = append(blamed.sure, code.sure...), append(blamed.maybe, code.maybe...)
 		}
 	}
-	if len(blocks) == 0 {
+	if len(blamed.blocks()) == 0 {
 		return nil
 	}
-	return s.mapOf([]Line{{blocks: cover.NewSet(blocks)}})
+	return s.mapOf([]Line{blamed})
 }

@@ -105,8 +105,8 @@ func (s *Source) Place(b cover.Block) Place {
 // compiled is the code of one line.
 type compiled struct {
 	function string
-	// blocks is empty if it is not instrumented.
-	blocks []cover.Block
+	// These are as in a symbols.Use.
+	sure, maybe []cover.Block
 }
 
 // compile returns the lines that have code, by file, of the wanted files.
@@ -122,7 +122,7 @@ func (s *Source) compile(wanted func(name string) bool) map[string]map[int]*comp
 			}
 			return names[file] != ""
 		}
-		for f, sites := range o.Lines(isWanted) {
+		for f, use := range o.Lines(isWanted) {
 			name := names[f.File]
 			if files[name] == nil {
 				files[name] = map[int]*compiled{}
@@ -130,7 +130,8 @@ func (s *Source) compile(wanted func(name string) bool) map[string]map[int]*comp
 			if files[name][f.Line] == nil {
 				files[name][f.Line] = &compiled{function: f.Function}
 			}
-			files[name][f.Line].blocks = append(files[name][f.Line].blocks, blocksOf(sites)...)
+			line := files[name][f.Line]
+			line.sure, line.maybe = append(line.sure, blocksOf(use.Sure)...), append(line.maybe, blocksOf(use.Maybe)...)
 		}
 	}
 	return files

@@ -15,7 +15,7 @@ const (
 	NotReached Verdict = "not reached"
 	// NotCompiled is for what the configuration leaves out.
 	NotCompiled Verdict = "not compiled in"
-	// NotInstrumented is for code that is built without KCOV, of which nothing can be told.
+	// NotInstrumented is for code that may have run unseen: it is built without KCOV, or is a branch with no block of its own.
 	NotInstrumented Verdict = "not instrumented"
 	// NoCode is for comments, declarations, and what the compiler has folded into other lines.
 	NoCode Verdict = "no code"
@@ -30,7 +30,15 @@ type Line struct {
 	// BesideRemoval is set for a line that stands in for removed ones.
 	BesideRemoval bool `json:"beside_removal,omitempty"`
 
-	blocks cover.Set[cover.Block]
+	sure, maybe cover.Set[cover.Block]
+}
+
+// blocks returns those to aim at.
+func (l Line) blocks() []cover.Block {
+	if len(l.sure) > 0 {
+		return l.sure
+	}
+	return l.maybe
 }
 
 // Tally counts lines by their verdicts.
@@ -70,15 +78,17 @@ func (m *Map) Tally() (t Tally) {
 
 // Judge gives each line its verdict.
 func (m *Map) Judge(census *cover.Census) *Report {
-	r := &Report{Lines: slices.Clone(m.lines), Inputs: census.Of(m.blocks...).Inputs}
+	r := &Report{Lines: slices.Clone(m.lines)}
+	var all []cover.Block
 	for i := range r.Lines {
 		l := &r.Lines[i]
-		// A work directory of an earlier format has hits without inputs.
-		if l.Count = census.Of(l.blocks...); l.Hits > 0 || l.Inputs > 0 {
-			l.Verdict, l.Inputs = Reached, max(l.Inputs, 1)
+		if l.Count = census.Of(l.sure...); l.Count != (cover.Count{}) {
+			l.Verdict, all = Reached, append(all, l.sure...)
+		} else if census.Of(l.maybe...) != (cover.Count{}) {
+			l.Verdict = NotInstrumented
 		}
 		r.Add(l.Verdict)
 	}
-	r.Percent = 100 * float64(r.Reached) / float64(max(r.Judged(), 1))
+	r.Percent, r.Inputs = 100*float64(r.Reached)/float64(max(r.Judged(), 1)), census.Of(all...).Inputs
 	return r
 }

@@ -61,17 +61,23 @@ func (c *Code) bytesOf(s Symbol) []byte {
 	return nil
 }
 
-// Lines yields the lines of some files that have code, each with the sites that run a piece of it. A line comes
-// once for each piece, inlined copies included, and with no site for a piece that is not instrumented.
-func (c *Code) Lines(wanted func(file string) bool) iter.Seq2[Frame, []uint64] {
-	return func(yield func(Frame, []uint64) bool) {
+// Use is a piece of a line's code. It has no sites if its function is not instrumented.
+type Use struct {
+	// It has run if any site of Sure has, and it has not if none of those or of Maybe has. A branch that only
+	// chooses a value has no site of its own.
+	Sure, Maybe []uint64
+}
+
+// Lines yields the lines of some files that have code, once for each piece of it, inlined copies included.
+func (c *Code) Lines(wanted func(file string) bool) iter.Seq2[Frame, Use] {
+	return func(yield func(Frame, Use) bool) {
 		for f := range c.functionsWith(wanted) {
 			for _, piece := range f.pieces {
 				var last []Frame
 				for _, pc := range piece.instructions {
 					frames := c.Frames(pc)
 					for _, frame := range frames {
-						if frame.Line > 0 && !slices.Contains(last, frame) && wanted(frame.File) && !yield(frame, piece.sites) {
+						if frame.Line > 0 && !slices.Contains(last, frame) && wanted(frame.File) && !yield(frame, piece.Use) {
 							return
 						}
 					}

@@ -2,6 +2,7 @@ package symbols
 
 import (
 	"bytes"
+	"cmp"
 	"slices"
 
 	"golang.org/x/arch/x86/x86asm"
@@ -26,11 +27,14 @@ type piece struct {
 	// It goes on to the next piece unless it stops, and also to jump unless that is zero.
 	stops bool
 	jump  uint64
-	// blind is set if it ends with a jump to KCOV, which then records the caller's address.
-	blind bool
-	// last has the sites that may be the last when it starts, and sites those whose running tells that it has run.
-	last, sites []uint64
+	// next and previous have outside for a way out of the function, or into it.
+	next, previous []*piece
+	// last has the sites that may be the last when it starts.
+	last []uint64
+	Use
 }
+
+var outside = &piece{}
 
 // endbr64 is newer than x86asm's tables.
 var endbr64 = []byte{0xf3, 0x0f, 0x1e, 0xfa}
@@ -84,85 +88,122 @@ func (c *Code) cut(parts []Symbol) (pieces []*piece) {
 		if p.stops = i.op == x86asm.JMP || i.op == x86asm.RET; isSite {
 			p.site = i.next
 		} else if i.op != x86asm.CALL {
-			p.jump, p.blind = i.target, i.target == c.hook && c.hook != 0
+			p.jump = i.target
 		}
 	}
 	return pieces
 }
 
-func (c *Code) trace(parts []Symbol) *flow {
-	f := &flow{address: parts[0].Address, pieces: c.cut(parts), before: map[uint64][]uint64{}}
-	numbers := map[uint64]int{}
-	for i, p := range f.pieces {
-		numbers[p.instructions[0]] = i
+func link(pieces []*piece) {
+	byAddress := map[uint64]*piece{}
+	for _, p := range pieces {
+		byAddress[p.instructions[0]] = p
 	}
-	var spread func(i int, site uint64)
-	onward := func(i int, site uint64) {
-		if to, inside := numbers[f.pieces[i].jump]; inside {
-			spread(to, site)
+	for i, p := range pieces {
+		if i == 0 {
+			p.previous = append(p.previous, outside)
 		}
-		if !f.pieces[i].stops {
-			spread(i+1, site)
+		if p.jump != 0 {
+			p.next = append(p.next, cmp.Or(byAddress[p.jump], outside))
 		}
-	}
-	spread = func(i int, site uint64) {
-		if i < len(f.pieces) && !slices.Contains(f.pieces[i].last, site) {
-			if f.pieces[i].last = append(f.pieces[i].last, site); f.pieces[i].site == 0 {
-				onward(i, site)
+		if !p.stops && i+1 < len(pieces) {
+			p.next = append(p.next, pieces[i+1])
+		} else if p.next == nil {
+			p.next = []*piece{outside}
+		}
+		for _, to := range p.next {
+			if to != outside {
+				to.previous = append(to.previous, p)
 			}
 		}
 	}
-	spread(0, entered)
-	for i, p := range f.pieces {
-		if p.site != 0 {
-			onward(i, p.site)
+}
+
+// spread tells the pieces from p on that a site may be the last.
+func (p *piece) spread(site uint64) {
+	if p == outside || slices.Contains(p.last, site) {
+		return
+	}
+	if p.last = append(p.last, site); p.site == 0 {
+		for _, to := range p.next {
+			to.spread(site)
 		}
 	}
-	f.assign()
+}
+
+func (c *Code) trace(parts []Symbol) *flow {
+	f := &flow{address: parts[0].Address, pieces: c.cut(parts), before: map[uint64][]uint64{}}
+	link(f.pieces)
+	for i, p := range f.pieces {
+		if i == 0 {
+			p.spread(entered)
+		}
+		if p.site == 0 {
+			continue
+		}
+		for _, to := range p.next {
+			to.spread(p.site)
+		}
+		for _, sure := range slices.Concat([]*piece{p}, unavoidable(p, func(p *piece) []*piece { return p.next }), unavoidable(p, func(p *piece) []*piece { return p.previous })) {
+			sure.Sure = append(sure.Sure, p.site)
+		}
+	}
+	for _, p := range f.pieces {
+		if p.site != 0 {
+			f.before[p.site] = p.last
+		} else {
+			p.Maybe = slices.DeleteFunc(slices.Clone(p.last), func(site uint64) bool { return site == entered || slices.Contains(p.Sure, site) })
+		}
+	}
 	return f
 }
 
-// assign gives each piece its sites, and drops those of which nothing can be told.
-func (f *flow) assign() {
-	var first []uint64
-	for _, p := range f.pieces {
-		if p.site != 0 {
-			if f.before[p.site] = p.last; slices.Contains(p.last, entered) {
-				first = append(first, p.site)
+// unavoidable returns the pieces that lie on every way from a site to the next one, or out of the function.
+func unavoidable(from *piece, step func(*piece) []*piece) (all []*piece) {
+	ends := func(p *piece) bool { return p == outside || p.site != 0 }
+	// They all lie on any one way. Along it, a piece is unavoidable unless an earlier one has a way round it.
+	way, seen := []*piece{}, map[*piece]bool{}
+	var find func(p *piece) bool
+	find = func(p *piece) bool {
+		way, seen[p] = append(way, p), true
+		if slices.ContainsFunc(step(p), func(to *piece) bool { return ends(to) || !seen[to] && find(to) }) {
+			return true
+		}
+		way = way[:len(way)-1]
+		return false
+	}
+	find(from)
+	clear(seen)
+	furthest := 0
+	var round func(p *piece)
+	round = func(p *piece) {
+		for _, to := range step(p) {
+			if ends(to) {
+				furthest = len(way)
+			} else if at := slices.Index(way, to); at >= 0 {
+				furthest = max(furthest, at)
+			} else if !seen[to] {
+				seen[to] = true
+				round(to)
 			}
 		}
 	}
-	for i, p := range f.pieces {
-		switch {
-		case p.site != 0:
-			p.sites = []uint64{p.site}
-		case f.opensBlock(i):
-			p.sites = []uint64{f.pieces[i+1].site}
-		case slices.Contains(p.last, entered):
-			p.sites = first
-		default:
-			p.sites = p.last
+	for i, p := range way {
+		if i > 0 && furthest <= i {
+			all = append(all, p)
 		}
+		round(p)
 	}
-	if len(f.before) > 0 {
-		f.pieces = slices.DeleteFunc(f.pieces, func(p *piece) bool { return len(p.sites) == 0 || p.blind && p.site == 0 })
-	}
+	return all
 }
 
-// opensBlock is true of what the compiler has put before a block's call of KCOV: the only way to that call.
-func (f *flow) opensBlock(i int) bool {
-	p := f.pieces[i]
-	if p.stops || p.jump != 0 || i+1 == len(f.pieces) || f.pieces[i+1].site == 0 {
-		return false
-	}
-	call := f.pieces[i+1].instructions[0]
-	return !slices.ContainsFunc(f.pieces, func(other *piece) bool { return other.jump == call })
-}
-
+// sitesAt returns those that may be the last before an instruction.
 func (f *flow) sitesAt(pc uint64) []uint64 {
 	for _, p := range f.pieces {
-		if _, found := slices.BinarySearch(p.instructions, pc); found {
-			return p.sites
+		if _, found := slices.BinarySearch(p.instructions, pc); found && p.site != 0 {
+			return []uint64{p.site}
+		} else if found {
+			return slices.DeleteFunc(slices.Clone(p.last), func(site uint64) bool { return site == entered })
 		}
 	}
 	return nil
