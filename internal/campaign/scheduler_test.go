@@ -76,7 +76,7 @@ func TestTimeGoesToTheLaneThatPays(t *testing.T) {
 	always := true
 	open := func(records map[string]mutate.Record) *scheduler {
 		lanes := []*lane{testLane("rich", 0.1, true, &always), testLane("poor", 0.3, true, &always), testLane("fixed", 0.1, true, &always)}
-		lanes[0].adapts, lanes[1].adapts = true, true
+		lanes[0].adapts, lanes[0].judged, lanes[1].adapts, lanes[1].judged = true, true, true, true
 		s := &scheduler{}
 		s.open(lanes, records)
 		return s
@@ -98,5 +98,23 @@ func TestTimeGoesToTheLaneThatPays(t *testing.T) {
 	run(first, 3000)
 	if got := run(open(first.records()), 100); got["rich"] < 0.4 || got["poor"] < 0.1 || math.Abs(got["fixed"]-0.2) > 0.02 {
 		t.Errorf("the next campaign starts with the shares %v", got)
+	}
+}
+
+func TestAQuotaGoesFirstAndNoFurther(t *testing.T) {
+	always, sometimes := true, true
+	first := testLane("first", 0, true, &sometimes)
+	first.quota = func(float64) float64 { return 0.2 }
+	s := &scheduler{}
+	s.open([]*lane{testLane("rest", 0.01, true, &always), first}, nil)
+	takes := map[string]time.Duration{"first": 2 * time.Millisecond, "rest": time.Millisecond}
+	if got := spend(s, 9000, takes); math.Abs(got["first"]-1000) > 10 {
+		t.Errorf("it ran %v jobs of 9000, and a fifth of the time is 1000", got["first"])
+	}
+	sometimes = false
+	spend(s, 5000, takes)
+	sometimes = true
+	if atOnce, later := spend(s, 20, takes), spend(s, 900, takes); atOnce["first"] != 20 || later["first"] > 150 {
+		t.Errorf("after a rest it ran %v of 20 jobs, and then %v of 900", atOnce["first"], later["first"])
 	}
 }

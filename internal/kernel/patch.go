@@ -50,7 +50,7 @@ func parsePatch(name string, text []byte) (patch, error) {
 	if !bytes.HasSuffix(text, []byte("\n")) {
 		text = append(text, '\n')
 	}
-	files, _, err := gitdiff.Parse(bytes.NewReader(text))
+	files, _, err := gitdiff.Parse(bytes.NewReader(withPrefixes(text)))
 	if err != nil {
 		return patch{}, userinput.Errorf("%s is not a well-formed patch: %w", name, err)
 	}
@@ -58,6 +58,18 @@ func parsePatch(name string, text []byte) (patch, error) {
 		return patch{}, userinput.Errorf("%s holds no changes; want the output of git format-patch, git diff or diff -u", name)
 	}
 	return patch{name, text, files}, nil
+}
+
+var gitHeader = regexp.MustCompile(`(?m)^diff --git (\S+) (\S+)\n(?:[a-z].*\n)*--- \S+\n\+\+\+ \S+\n`)
+
+// withPrefixes undoes git's diff.noprefix, since gitdiff drops the first directory of every name.
+func withPrefixes(text []byte) []byte {
+	return gitHeader.ReplaceAllFunc(text, func(header []byte) []byte {
+		if names := gitHeader.FindSubmatch(header); bytes.Equal(names[1], names[2]) {
+			return bytes.ReplaceAll(header, append([]byte(" "), names[1]...), append([]byte(" a/"), names[1]...))
+		}
+		return header
+	})
 }
 
 // A patchedTree is a tree with patches applied in memory, so that a patch that fails changes nothing.

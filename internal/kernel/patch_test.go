@@ -1,6 +1,10 @@
 package kernel
 
 import (
+	"encoding/base64"
+	"io"
+	"maps"
+	"mime/quotedprintable"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -21,6 +25,25 @@ func applyText(t *testing.T, base tree, text string) (*patchedTree, error) {
 	return applyPatches(base, []patch{p})
 }
 
+// mailsOf returns a patch as mail programs and archives hand it over.
+func mailsOf(patch string) map[string]string {
+	var quoted strings.Builder
+	w := quotedprintable.NewWriter(&quoted)
+	if _, err := io.WriteString(w, patch); err != nil || w.Close() != nil {
+		panic(err)
+	}
+	const head = "From mboxrd@z Thu Jan  1 00:00:00 1970\nSubject: [PATCH] mm: paint\n"
+	inBase64 := "Content-Transfer-Encoding: BASE64\n\n" + base64.StdEncoding.EncodeToString([]byte(patch)) + "\n"
+	inQuotes := "Content-Transfer-Encoding: quoted-printable\n\n" + quoted.String()
+	return map[string]string{
+		"base64":           head + inBase64,
+		"quoted-printable": "Subject: paint\n" + inQuotes,
+		"after its cover":  head + "\nOne patch.\n\n" + head + inQuotes,
+		"attached": head + "Content-Type: multipart/mixed; boundary=cut\n\n--cut\nContent-Type: text/html\n\n" + patch +
+			"\n--cut\nContent-Type: text/x-patch\n" + inBase64 + "\n--cut--\n",
+	}
+}
+
 func TestPatchFormats(t *testing.T) {
 	base := scanTree(t, kerneltest.Tree(t))
 	_, hunk, _ := strings.Cut(slabPatch("red"), "b/mm/slab.c\n")
@@ -30,8 +53,9 @@ func TestPatchFormats(t *testing.T) {
 			"Why.\n---\n mm/slab.c | 2 +-\n 1 file changed\n\n" + diff + "-- \n2.39.5\n\n"
 	}
 	const when = "\t2024-01-01 10:00:00.000000000 +0000\n"
-	for name, text := range map[string]string{
+	formats := map[string]string{
 		"git diff":        git,
+		"no prefix":       strings.NewReplacer("a/mm", "mm", "b/mm", "mm").Replace(git),
 		"format-patch":    mail(git),
 		"mailbox":         mail(strings.ReplaceAll(git, "red", "tan")) + mail(strings.ReplaceAll(git, "plain", "tan")),
 		"CRLF":            strings.ReplaceAll(mail(git), "\n", "\r\n"),
@@ -42,7 +66,9 @@ func TestPatchFormats(t *testing.T) {
 		"absolute paths":  "--- /src/old/mm/slab.c\n+++ /src/new/mm/slab.c\n" + hunk,
 		"moved up":        strings.ReplaceAll(git, "-3,3 +3,3", "-900,3 +900,3"),
 		"moved down":      strings.ReplaceAll(git, "-3,3 +3,3", "-1,3 +1,3"),
-	} {
+	}
+	maps.Copy(formats, mailsOf(git))
+	for name, text := range formats {
 		got, err := applyText(t, base, text)
 		if err != nil {
 			t.Errorf("%s: %v", name, err)
