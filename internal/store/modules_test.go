@@ -63,6 +63,8 @@ func TestCoverageBelongsToItsModules(t *testing.T) {
 			if len(corpus.Inputs) != 1 || corpus.Inputs[0].Claimed || len(corpus.Blocks)+len(must(c.Counts()).Hits) > 0 {
 				t.Errorf("with %v, got %+v", other, corpus)
 			}
+			equal(t, must(c.store.Loaded(oldKernel.With(other).BuildID)), other)
+			equal(t, must(c.store.Loaded(oldKernel.With(modules).BuildID)), modules)
 		})
 	}
 	verifyModules(t, dir)
