@@ -67,7 +67,7 @@ func byPath(c *prog.Call) (values map[string]string, paths map[prog.Arg]string) 
 				values[path] = fmt.Sprint(a.Special, a.Addr, a.Span)
 			}
 		case *prog.Data:
-			values[path] = fmt.Sprint(a.Bytes, a.OutLen)
+			values[path] = fmt.Sprintf("%x %d", a.Bytes, a.OutLen)
 		case *prog.Group:
 			values[path] = fmt.Sprint(len(a.Elems))
 		case *prog.Union:
