@@ -52,6 +52,7 @@ func TestFocusOnAPatch(t *testing.T) {
 		t.Errorf("got %+v and %+v", findings, lines)
 	}
 
+	quern[coverResult](t, exitDone, "cover", "--workdir", work, "--focus", plantedPatch, "--min-reached", "10")
 	later, _ := quern[coverResult](t, exitCheckFailed, "cover", "--workdir", work, "--focus", plantedPatch, "--min-reached", "100", "--rare")
 	if later.Focus.Tally != result.Focus.Tally || later.Focus.Inputs != result.Focus.Inputs || len(later.Rare) < later.RareBlocks || later.RareBlocks != (result.Blocks+19)/20 {
 		t.Fatalf("got %+v and %+v", later, later.Focus.Report)
@@ -73,7 +74,7 @@ func TestAFindingThatTheBaseHasDoesNotFail(t *testing.T) {
 	}
 	tested, _ := quern[builtKernel](t, exitDone, "kernel", "build", "--patch", spec.Patches[0], "--patch", plantedPatch)
 	result, _ := quern[fuzzResult](t, exitDone, "fuzz", "--kernel", tested.Dir, "--cmdline", yardstick.Cmdline(bug), "--workdir", t.TempDir(), "--vms", "1",
-		"--calls", "mq_*", "--programs", "60000", "--findings", "1", "--focus", "ipc/mqueue.c", "--min-reached", "5", "--base", base, "--fail-on-finding", "--junit", junit)
+		"--calls", "mq_*", "--programs", "60000", "--findings", "1", "--focus", "ipc/mqueue.c", "--base", base, "--fail-on-finding", "--junit", junit)
 	if findings, _ := readJUnit(t, junit); len(result.Findings) != 1 || !result.Base[result.Findings[0].ID].Has || findings.Failures != 0 || findings.Skipped != 1 {
 		t.Errorf("got %+v and %+v", result, findings)
 	}

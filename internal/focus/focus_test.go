@@ -60,6 +60,16 @@ void by_pointer(void)
 {
 	note(8, 8);
 }
+
+__attribute__((section(".init.text"))) void at_boot(void)
+{
+	note(9, 9);
+}
+
+__attribute__((section(".exit.text"))) void at_last(void)
+{
+	note(10, 10);
+}
 `
 
 func run(t *testing.T, dir string, command ...string) {
@@ -149,6 +159,7 @@ func TestEachLineGetsItsVerdict(t *testing.T) {
 		{[]string{"fs/door.c:10-11"}, []cover.Block{f.block(10)}, "reached:[10 11]"},
 		{[]string{"fs/door.c:25-43"}, nil, "no code:[25 26 30 32 33 34 36 38 39 40 42] not compiled in:[35 37] not reached:[27 28 29 31 41 43]"},
 		{[]string{"by_pointer"}, nil, "not reached:[41 43]"},
+		{[]string{"fs/door.c:43-53"}, nil, "no code:[44 45 47 49 50 52] not instrumented:[46 48 51 53] not reached:[43]"},
 		{[]string{"turn()"}, []cover.Block{f.block(10)}, "reached:[2 4]"},
 		{[]string{"include", filepath.Join(f.kernel.Source, "include/knob.h")}, nil, "not reached:[2 4]"},
 	} {
@@ -196,7 +207,7 @@ func TestAFocusOnNothingSaysWhy(t *testing.T) {
 		"alarm": "no function, file or directory", "fs/window.c": "no such file", "gone.patch": "no such file", " ": "is empty",
 		"drivers": "no code of it is compiled in", "drivers/unbuilt.c": "drivers/unbuilt.c:1 is not compiled in", "note": "init/main.c:3 is built without KCOV",
 		"fs/door.c:5": "have no code", "fs/door.c:0": "count from 1", "fs/door.c:900": "matches nothing", "fs:1": "a directory has no lines",
-		"HEAD~2..HEAD": "not a git repository",
+		"HEAD~2..HEAD": "not a git repository", "at_boot": "marked __init",
 	} {
 		if _, err := f.try("knock", name); !userinput.IsBad(err) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", name, err, want)

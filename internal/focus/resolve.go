@@ -62,7 +62,7 @@ func (s *Source) Resolve(r *Request) (*Map, error) {
 func whyNone(lines []Line) string {
 	has := func(v Verdict) int { return slices.IndexFunc(lines, func(l Line) bool { return l.Verdict == v }) }
 	if i := has(NotInstrumented); i >= 0 {
-		return fmt.Sprintf("%v is built without KCOV", lines[i].Place)
+		return fmt.Sprintf("%v is built without KCOV, or is marked __init or __exit", lines[i].Place)
 	}
 	const advice = "; switch its option on with 'quern kernel build --kconfig', or load its module with --module"
 	if i := has(NotCompiled); i >= 0 {

@@ -15,7 +15,7 @@ const (
 	NotReached Verdict = "not reached"
 	// NotCompiled is for what the configuration leaves out.
 	NotCompiled Verdict = "not compiled in"
-	// NotInstrumented is for code that may have run unseen: it is built without KCOV, or is a branch with no block of its own.
+	// NotInstrumented is for code that may have run unseen: it is built without KCOV, runs at boot, or is a branch with no block of its own.
 	NotInstrumented Verdict = "not instrumented"
 	// NoCode is for comments, declarations, and what the compiler has folded into other lines.
 	NoCode Verdict = "no code"

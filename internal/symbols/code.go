@@ -25,6 +25,8 @@ type Code struct {
 type segment struct {
 	address uint64
 	bytes   []byte
+	// unwatched is set for the code that starts or ends the kernel or a module, when KCOV is not recording.
+	unwatched bool
 }
 
 // OpenCode is Open if base is zero, and else OpenModule.
@@ -44,7 +46,7 @@ func OpenCode(path string, base uint64) (*Code, error) {
 				if err != nil {
 					return err
 				}
-				c.segments = append(c.segments, segment{s.Addr, data})
+				c.segments = append(c.segments, segment{s.Addr, data, strings.HasPrefix(s.Name, ".init") || strings.HasPrefix(s.Name, ".exit")})
 			}
 		}
 		return nil
@@ -52,16 +54,23 @@ func OpenCode(path string, base uint64) (*Code, error) {
 	return c, err
 }
 
-func (c *Code) bytesOf(s Symbol) []byte {
+// segmentOf returns an empty one if the symbol is in none.
+func (c *Code) segmentOf(s Symbol) segment {
 	for _, seg := range c.segments {
-		if at := s.Address - seg.address; at < uint64(len(seg.bytes)) {
-			return seg.bytes[at:min(at+s.Size, uint64(len(seg.bytes)))]
+		if s.Address-seg.address < uint64(len(seg.bytes)) {
+			return seg
 		}
 	}
-	return nil
+	return segment{address: s.Address}
 }
 
-// Use is a piece of a line's code. It has no sites if its function is not instrumented.
+func (c *Code) bytesOf(s Symbol) []byte {
+	seg := c.segmentOf(s)
+	at := s.Address - seg.address
+	return seg.bytes[at:min(at+s.Size, uint64(len(seg.bytes)))]
+}
+
+// Use is a piece of a line's code. It has no sites if its function is not instrumented, or is marked __init or __exit.
 type Use struct {
 	// It has run if any site of Sure has, and it has not if none of those or of Maybe has. A branch that only
 	// chooses a value has no site of its own.

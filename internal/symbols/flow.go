@@ -74,8 +74,9 @@ func (c *Code) cut(parts []Symbol) (pieces []*piece) {
 		}
 	}
 	var p *piece
+	watched := c.hook != 0 && !c.segmentOf(parts[0]).unwatched
 	for _, i := range all {
-		isSite := i.op == x86asm.CALL && i.target == c.hook && c.hook != 0
+		isSite := watched && i.op == x86asm.CALL && i.target == c.hook
 		if p == nil || starts[i.pc] || isSite || p.stops || p.jump != 0 {
 			// What a function's last call is followed by is another function, or padding.
 			if p != nil && slices.ContainsFunc(parts, func(s Symbol) bool { return s.Address == i.pc }) {
