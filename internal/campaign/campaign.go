@@ -194,6 +194,8 @@ func (c *Campaign) conduct(ctx context.Context) error {
 		return errNothingToRun
 	}
 	c.stats.begin(c.Now())
+	// A VM may take a recheck at once, and it must count.
+	c.scheduler.open(nil, nil)
 	for _, next := range past.unchecked {
 		c.rechecks.push(next)
 	}
