@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -82,6 +83,23 @@ func (r *running) await(text string) bool {
 	return false
 }
 
+// awaitPrograms reports whether a status line came with so many programs more than the next one has.
+func (r *running) awaitPrograms(more int) bool {
+	first := -1
+	for r.await(" programs (") {
+		programs, err := strconv.Atoi(strings.Fields(r.lines.Text())[1])
+		if err != nil {
+			r.t.Fatal(err)
+		}
+		if first < 0 {
+			first = programs
+		} else if programs >= first+more {
+			return true
+		}
+	}
+	return false
+}
+
 // finish returns the exit status.
 func (r *running) finish() int {
 	r.await("\x00")
@@ -112,7 +130,7 @@ func TestCampaignFindsPlantedBug(t *testing.T) {
 		t.Errorf("a second campaign said %q", stderr)
 	}
 	// The VM is replaced, and the campaign goes on until Ctrl-C.
-	if !r.await(" again") || r.Process.Signal(os.Interrupt) != nil || r.finish() != exitCheckFailed {
+	if !r.awaitPrograms(200) || r.Process.Signal(os.Interrupt) != nil || r.finish() != exitCheckFailed {
 		t.Fatalf("status %d:\n%s", r.ProcessState.ExitCode(), &r.said)
 	}
 	var result fuzzResult
@@ -131,6 +149,14 @@ func TestCampaignFindsPlantedBug(t *testing.T) {
 	}
 	if again, _ := quern[runResult](t, exitDone, "run", "--kernel", kernel, program); len(again.Findings) != 1 || again.Findings[0].ID != id {
 		t.Errorf("the stored program gave %v:\n%s", again.Findings, shown.Program)
+	}
+
+	// Hints may not lead there twice, but an imported program is sure to run.
+	quern[importResult](t, exitDone, "corpus", "import", program, "--workdir", dir)
+	next, _ := quern[fuzzResult](t, exitDone, "fuzz", "--kernel", kernel, "--workdir", dir, "--vms", "1", "--calls", nearPlanted, "--programs", "1000",
+		"--findings", "1", "--repro-share", "0")
+	if len(next.Findings) != 1 || next.Findings[0].ID != id || next.Findings[0].Count <= result.Findings[0].Count {
+		t.Errorf("after %+v, got %+v", result.Findings, next.Findings)
 	}
 }
 
