@@ -58,7 +58,7 @@ var (
 	guiding  = []Feature{Adapt, Arguments, Batch, Complexity, Flags, Graft, Markov, Priority, Resources, Signal, State, Tail, Weights}
 	features = slices.Concat([]Feature{Avoid, Bulk, Collide, Deep, Faults, Frontier, Hints, Minimize, Smash, Boost, Needs, Prefix}, guiding)
 	// These pay neither alone nor beside the others; docs/benchmarks.md has the figures.
-	offByDefault = []Feature{Arguments, Flags, Markov, Priority}
+	offByDefault = []Feature{Arguments, Batch, Flags, Markov, Priority}
 )
 
 // FeatureNames lists the features for a message.
