@@ -98,7 +98,7 @@ func (d *Delegator) Reaches(in mutate.Input, call int, blocks cover.Set[cover.Bl
 }
 
 // With the yield of the other lanes it has usualShare. A user who aims it wants those blocks more than any new ones.
-const leastShare, usualShare, mostShare, aimedShare = 0.1, 0.25, 0.5, 0.6
+const leastShare, usualShare, mostShare, aimedShare = 0.4, 0.5, 0.6, 0.6
 
 // Share follows the yield.
 func (d *Delegator) Share(yield float64) float64 {

@@ -130,7 +130,7 @@ func TestOnlyTheRarestBlocksArePressed(t *testing.T) {
 	// Its first check fails, for want of the read.
 	r.seed(afterRead+2777, 1)
 	r.rounds(1)
-	if s := r.Stats(); s.Targets != 2 || s.Checks != (Tally{3, 2}) || s.Mutants.Tried != mutantsPerRound || s.Mutants.Reached < mutantsPerRound/2 {
+	if s := r.Stats(); s.Targets != 2 || s.Checks != (Tally{3, 2}) || s.Mutants.Tried != 2*mutantsPerTask || s.Mutants.Reached < mutantsPerTask {
 		t.Errorf("got %+v", s)
 	}
 	if r.inputs(1777) < 8 || r.inputs(afterRead+2777) < 8 || r.inputs(3000) != 30 {
@@ -143,7 +143,7 @@ func TestAFixedPrefixAddsHitsButNoInputs(t *testing.T) {
 	r.seed(1777, 1)
 	r.seed(2777, 1)
 	r.rounds(3)
-	if count := r.host.Census.Of(1777); count.Inputs != 1 || count.Hits < 3*mutantsPerRound/2 {
+	if count := r.host.Census.Of(1777); count.Inputs != 1 || count.Hits < 3*mutantsPerTask {
 		t.Errorf("got %+v", count)
 	}
 }
@@ -154,7 +154,7 @@ func TestARoundIsBoundedAndOneTaskTakesAllOfItsSeed(t *testing.T) {
 		r.Reaches(mutate.Input{Prog: r.parse("getpid()\n")}, 0, cover.Set[cover.Block]{2 * b, 2*b + 1})
 	}
 	first := r.Next(r.rand)
-	if len(r.tasks) != maxTasks || len(r.tasks[0].blocks) != 2 || len(first.Prog.Calls) != jobCalls {
+	if len(r.tasks) != maxTasks || len(r.tasks[0].blocks) != 2 || len(first.Prog.Calls) != maxTasks {
 		t.Fatalf("%d tasks, the first of %v; the first job has %d calls", len(r.tasks), r.tasks[0].blocks, len(first.Prog.Calls))
 	}
 	for range 1000 {
@@ -162,6 +162,69 @@ func TestARoundIsBoundedAndOneTaskTakesAllOfItsSeed(t *testing.T) {
 	}
 	if r.stats.Rounds != 1 {
 		t.Errorf("round %d began before the first's results were in", r.stats.Rounds)
+	}
+}
+
+func TestAJobTakesPartsUntilItIsFull(t *testing.T) {
+	r := newRig(t, Config{Percent: 100})
+	r.padded(maxTasks, 5)
+	// The first checks fail for want of the read, and the next take the whole seeds.
+	j := r.Next(r.rand)
+	j.Done(r.execute(j))
+	j = r.Next(r.rand)
+	if size := r.tasks[0].size; size*maxTasks <= jobCalls || len(j.Prog.Calls) < jobCalls || len(j.Prog.Calls) >= jobCalls+size {
+		t.Errorf("parts of %d calls make a job of %d", size, len(j.Prog.Calls))
+	}
+}
+
+func TestTheTasksWithTheMostRareBlocksGoFirst(t *testing.T) {
+	r := newRig(t, Config{Percent: 100})
+	for b := range cover.Block(2 * maxTasks) {
+		r.seed(100+b, 1)
+	}
+	wide := cover.Set[cover.Block]{1777, 1778}
+	r.Reaches(mutate.Input{Prog: r.parse("getpid()\n")}, 0, wide)
+	if r.Next(r.rand); !slices.Equal(r.tasks[0].blocks, wide) {
+		t.Errorf("the first task has %v", r.tasks[0].blocks)
+	}
+}
+
+// padded makes seeds that need a read, and have some spare calls before it.
+func (r *rig) padded(seeds cover.Block, spare int) {
+	for b := range seeds {
+		p := r.parse(fmt.Sprintf("r0 = open(0x0)\n%sread(r0)\nioctl(r0, %#x, 0x0)\n", strings.Repeat("getpid()\n", spare), 1777+b))
+		r.Reaches(mutate.Input{Prog: p}, len(p.Calls)-1, cover.Set[cover.Block]{afterRead + 1777 + b})
+	}
+}
+
+func TestSeedsShedTheirSpareCallsAndThenShareJobs(t *testing.T) {
+	r := newRig(t, Config{Percent: 100}, campaign.Prefix)
+	r.padded(8, longSeed)
+	r.rounds(1)
+	if first := r.ran[len(r.ran)/10]; len(first.Joins) > 4 {
+		t.Errorf("an early job has %d parts", len(first.Joins))
+	}
+	r.ran = nil
+	before := r.Stats().Mutants
+	r.rounds(1)
+	after := r.Stats().Mutants
+	if tried := after.Tried - before.Tried; tried < 5*uint64(len(r.ran)) || after.Reached-before.Reached < tried*3/4 {
+		t.Errorf("%d jobs took the mutants from %+v to %+v", len(r.ran), before, after)
+	}
+}
+
+func TestAJobIsNeverTooLong(t *testing.T) {
+	r := newRig(t, Config{Percent: 100}, campaign.Prefix)
+	r.padded(maxTasks, prog.MaxCalls/4)
+	for len(r.ready) < maxTasks {
+		j := r.Next(r.rand)
+		j.Done(r.execute(j))
+	}
+	for _, task := range r.ready {
+		task.size = 1
+	}
+	if j := r.Next(r.rand); len(j.Joins) != 3 || len(j.Prog.Calls) > prog.MaxCalls {
+		t.Errorf("it has %d parts and %d calls", len(j.Joins), len(j.Prog.Calls))
 	}
 }
 
@@ -233,7 +296,7 @@ func TestAnAimReplacesTheRareBlocks(t *testing.T) {
 
 func TestTheShareFollowsTheYield(t *testing.T) {
 	d := New(Config{})
-	if got := []float64{d.Share(0), d.Share(1), d.Share(1.5), d.Share(100)}; !slices.Equal(got, []float64{leastShare, usualShare, 1.5 * usualShare, mostShare}) {
+	if got := []float64{d.Share(0), d.Share(1), d.Share(1.125), d.Share(100)}; !slices.Equal(got, []float64{leastShare, usualShare, 1.125 * usualShare, mostShare}) {
 		t.Errorf("got %v", got)
 	}
 }

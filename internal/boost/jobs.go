@@ -13,11 +13,13 @@ import (
 
 const (
 	// A seed is a few calls, and starting a program costs as much. So a job takes parts until it has this many.
-	jobCalls = 28
+	jobCalls = 64
+	// A longer seed may need all the state that it was seen in, and so no other before it.
+	longSeed = 24
 	// So many variations of the target follow it, where they find its resources made.
 	copies = 2
 	// Of the jobs with mutants, and of those of a Delegator that is aimed.
-	prefixPercent, nearPercent = 20, 35
+	prefixPercent, nearPercent = 15, 35
 )
 
 // A mode is a way to make a program of a task.
@@ -67,14 +69,10 @@ func (d *Delegator) take(r *rand.Rand) (parts []*part) {
 	}
 	for calls := 0; len(*from) > 0 && calls < jobCalls; {
 		t := (*from)[0]
-		// A long seed may need all the state that it was seen in, and so no other before it.
-		if calls > 0 && (how >= prefix || t.calls() > jobCalls/2) {
+		if calls > 0 && (how >= prefix || t.size > longSeed) {
 			break
 		}
-		*from, parts, calls = (*from)[1:], append(parts, &part{task: t, mode: how}), calls+t.calls()
-		if how == loosen {
-			calls += copies
-		}
+		*from, parts, calls = (*from)[1:], append(parts, &part{task: t, mode: how}), calls+t.size
 		if t.changesAll() {
 			break
 		}
@@ -83,7 +81,7 @@ func (d *Delegator) take(r *rand.Rand) (parts []*part) {
 		if how == check {
 			continue
 		}
-		if p.left--; p.left > 0 {
+		if p.left -= max(p.cost/fairCost, 1); p.left > 0 {
 			d.ready = append(d.ready, p.task)
 		}
 	}
@@ -104,10 +102,14 @@ func (p *past) changesAll() bool {
 
 // jobOf needs no lock: a task's past changes only while nothing else of it is being made or run. It returns nil if all is held back.
 func (d *Delegator) jobOf(r *rand.Rand, parts []*part) *job.Job {
-	j := &job.Job{}
+	j, room := &job.Job{}, prog.MaxCalls
 	parts = slices.DeleteFunc(parts, func(p *part) bool {
-		p.make(r, d.host.Engine)
-		return d.host.HoldsBack(p.prog)
+		// A mutant may be far longer than its task's last.
+		if p.make(r, d.host.Engine); len(p.prog.Calls) > room || d.host.HoldsBack(p.prog) {
+			return true
+		}
+		room -= len(p.prog.Calls)
+		return false
 	})
 	if j.Done = func(result *job.Result) { d.done(parts, result) }; len(parts) == 0 {
 		j.Done(nil)
@@ -173,6 +175,9 @@ func (d *Delegator) done(parts []*part, r *job.Result) {
 			d.stats.Mutants.add(hit)
 			p.tried(byCall, byBlock)
 		}
+		if p.mode == loosen {
+			p.size, p.cost = len(p.prog.Calls), d.host.Engine.CostOf(p.prog.Calls)
+		}
 	}
 	if d.running--; len(d.unchecked)+len(d.ready)+d.running == 0 {
 		d.end()
@@ -196,7 +201,8 @@ func (d *Delegator) checked(t *task, hit bool, byBlock []bool) {
 			}
 		}
 	case t.cut+1 < len(t.cuts):
-		t.cut, t.needs, d.unchecked = t.cut+1, nil, append(d.unchecked, t)
+		t.cutTo(t.cut + 1)
+		d.unchecked = append(d.unchecked, t)
 	default:
 		t.failed, t.reached = true, byBlock
 	}

@@ -11,9 +11,13 @@ import (
 )
 
 const (
-	maxTasks = 256
-	// A round with few tasks gives each more.
-	mutantsPerTask, mutantsPerRound = 4, 64
+	maxTasks = 24
+	// Checking a seed and learning what it needs pay off only over many mutants.
+	mutantsPerTask = 80
+	// A mutant that costs more than so many average calls counts as several.
+	fairCost = 16
+	// A round in which a block had mutants lessens its need as much as so many inputs do.
+	roundWorth = 8
 	// Ranking all blocks takes about as long as this many programs do under KVM, so rounds are no closer.
 	turnsPerRound = 32
 	// What has been learned of more tasks than this is forgotten.
@@ -30,6 +34,9 @@ type past struct {
 	needs *mutate.Needs
 	// sure is set if the block was reached in its last round, which is as good as a check.
 	sure bool
+	// size and cost are those of its last mutant, which lacks the calls that have proved spare.
+	size int
+	cost float64
 }
 
 // A task is one seed in one round.
@@ -41,7 +48,9 @@ type task struct {
 	// reached is by the number of the block. It is nil until there is a result to go by.
 	reached []bool
 	// left counts the mutants that are still to be made.
-	left int
+	left float64
+	// urge is the sum of its blocks' needs.
+	urge float64
 	// failed is set if no part of the seed got there.
 	failed bool
 }
@@ -52,10 +61,12 @@ func (p *past) input() (mutate.Input, int) {
 	return p.seed.Only(kept), kept.Count(p.seed.call)
 }
 
-func (p *past) calls() int { return p.cuts[p.cut].Count(len(p.seed.Prog.Calls)) }
+func (p *past) cutTo(cut int) {
+	p.cut, p.needs, p.size, p.cost = cut, nil, p.cuts[cut].Count(len(p.seed.Prog.Calls)), 0
+}
 
-// targets returns the blocks from the neediest on.
-func (d *Delegator) targets() []cover.Block {
+// targets returns the blocks from the neediest on, and the need of each.
+func (d *Delegator) targets() ([]cover.Block, map[cover.Block]float64) {
 	var ranking cover.Ranking
 	if d.Aim != nil {
 		ranking = d.host.Census.Rank(d.Aim(slices.Sorted(maps.Keys(d.seeds))))
@@ -63,37 +74,48 @@ func (d *Delegator) targets() []cover.Block {
 		ranking = d.host.Census.Rank(slices.Collect(maps.Keys(d.seeds))).Bottom(d.Percent)
 	}
 	ranking = slices.DeleteFunc(ranking, func(b cover.Ranked) bool { return d.deny.has(b.Block) })
-	// Otherwise a block that only one prefix reaches would be first in every round.
-	slices.SortStableFunc(ranking, func(a, b cover.Ranked) int {
-		return cmp.Compare(a.Inputs+d.rounds[a.Block], b.Inputs+d.rounds[b.Block])
-	})
-	return ranking.Blocks()
+	needs := make(map[cover.Block]float64, len(ranking))
+	for _, b := range ranking {
+		// Without its rounds, a block that only one prefix reaches would be first in all of them.
+		had := float64(max(b.Inputs, 1) + d.rounds[b.Block]*roundWorth)
+		needs[b.Block] = 1 / had
+	}
+	blocks := ranking.Blocks()
+	slices.SortStableFunc(blocks, func(a, b cover.Block) int { return cmp.Compare(needs[b], needs[a]) })
+	return blocks, needs
 }
 
-// begin makes the tasks of a round: the neediest block leads one, which takes all the other targets of its seed.
+// tasksFor covers the targets: the neediest block leads a task, which takes all the other targets of its seed.
+func (d *Delegator) tasksFor(targets []cover.Block, needs map[cover.Block]float64) (tasks []*task) {
+	bySeed, taken := d.seeds.invert(targets), map[cover.Block]bool{}
+	for _, lead := range targets {
+		if taken[lead] {
+			continue
+		}
+		t := &task{past: d.pastOf(lead, bySeed), lead: lead, left: mutantsPerTask}
+		t.blocks = cover.NewSet(slices.DeleteFunc(slices.Clone(bySeed[t.seed]), func(b cover.Block) bool { return taken[b] }))
+		for _, b := range t.blocks {
+			taken[b], t.urge = true, t.urge+needs[b]
+		}
+		tasks = append(tasks, t)
+	}
+	return tasks
+}
+
+// begin starts a round with the most urgent tasks.
 func (d *Delegator) begin() {
 	if d.deny.review(); len(d.pasts) > maxPasts {
 		clear(d.pasts)
 	}
-	targets := d.targets()
-	bySeed, taken := d.seeds.invert(targets), map[cover.Block]bool{}
-	for _, lead := range targets {
-		if taken[lead] || len(d.tasks) == maxTasks {
-			continue
-		}
-		t := &task{past: d.pastOf(lead, bySeed), lead: lead}
-		t.blocks = cover.NewSet(slices.DeleteFunc(slices.Clone(bySeed[t.seed]), func(b cover.Block) bool { return taken[b] }))
-		for _, b := range t.blocks {
-			taken[b] = true
-		}
-		if d.tasks = append(d.tasks, t); t.sure {
+	tasks := d.tasksFor(d.targets())
+	slices.SortStableFunc(tasks, func(a, b *task) int { return cmp.Compare(b.urge, a.urge) })
+	d.tasks = tasks[:min(len(tasks), maxTasks)]
+	for _, t := range d.tasks {
+		if t.sure {
 			d.ready = append(d.ready, t)
 		} else {
 			d.unchecked = append(d.unchecked, t)
 		}
-	}
-	for _, t := range d.tasks {
-		t.left = max(mutantsPerTask, mutantsPerRound/len(d.tasks))
 	}
 	if d.rest = turnsPerRound; len(d.tasks) > 0 {
 		d.stats.Rounds++
@@ -118,6 +140,7 @@ func (d *Delegator) pastOf(lead cover.Block, bySeed map[*seed][]cover.Block) *pa
 	if p.tries >= len(seeds) {
 		p.cuts = p.cuts[p.tries/len(seeds)%min(len(p.cuts), 2):][:1]
 	}
+	p.cutTo(0)
 	return p
 }
 

@@ -181,6 +181,22 @@ func (l *loosening) choose(among func(*knob) bool) (chosen []int) {
 	return chosen
 }
 
+// withSpare adds the removal of most calls that have proved spare, and of one that has not been tried, so that a seed soon gets cheap.
+func (l *loosening) withSpare(chosen []int) []int {
+	const sparePercent, tryPercent = 90, 70
+	try := l.percent(tryPercent)
+	for _, i := range l.Perm(len(l.knobs)) {
+		s := &l.knobs[i]
+		if s.value != wholeCall || l.weights[i] == 0 || slices.ContainsFunc(chosen, func(c int) bool { return l.knobs[c].call == s.call }) {
+			continue
+		}
+		if untried := s.kept+s.lost == 0; untried && try || s.kept > 2*s.lost && l.percent(sparePercent) {
+			chosen, try = append(chosen, i), try && !untried
+		}
+	}
+	return chosen
+}
+
 func (l *loosening) loosen(copies int) {
 	t, target := l.trial, l.trial.needs.target
 	own := func(s *knob) bool { return s.call == target && s.value >= 0 }
@@ -197,7 +213,7 @@ func (l *loosening) loosen(copies int) {
 		l.note(Vary, "it is a variation of an earlier", c.Desc, c)
 		t.attempts = append(t.attempts, attempt{c, knobs})
 	}
-	chosen := l.choose(func(*knob) bool { return true })
+	chosen := l.withSpare(l.choose(func(*knob) bool { return true }))
 	for i, c := range l.calls {
 		knobs := slices.DeleteFunc(slices.Clone(chosen), func(s int) bool { return l.knobs[s].call != i || l.knobs[s].value < 0 })
 		if l.edit(c, knobs); i == target {
