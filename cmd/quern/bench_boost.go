@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
@@ -33,9 +34,11 @@ func newBenchBoost(out *output) *cobra.Command {
 Give the distinct inputs that the blocks of its bottom 5% have by the end, the share of them that is still in
 the bottom 5%, the coverage and the planted bugs, and plot the distribution of counts.
 
-The arms are those of 'quern bench ablate'. The default ones are no-boost and default, and take about four hours on two
-cores under emulation. Finished runs are kept, so the command can be stopped and given again.`,
-		Example: "  quern bench boost\n  quern bench boost no-boost no-prefix no-needs --warm 10000 --programs 10000 --seeds 1,2,3",
+The arms are those of 'quern bench ablate'. Any but the first may also have focus=WHAT, as in 'quern fuzz --focus'.
+The default ones are no-boost and default, and take about four hours on two cores under emulation.
+Finished runs are kept, so the command can be stopped and given again.`,
+		Example: "  quern bench boost\n  quern bench boost no-boost no-prefix no-needs --warm 10000 --programs 10000 --seeds 1,2,3\n" +
+			"  quern bench boost default focus=simple_xattr_set --programs 3000",
 	}
 	var o ablate.Options
 	compare := addComparison(cmd, out, &o, "boost", "no-"+string(campaign.Boost))
@@ -82,7 +85,22 @@ func (r boostResult) writeText(w io.Writer) {
 		}
 	}
 	fmt.Fprint(table, "\n\n")
+	r.writeFocuses(table)
 	_ = table.Flush() // as unchecked as the other prints
 	ablateResult{r.Result}.writeText(w)
 	fmt.Fprintf(w, "The plot is %s\n", r.Plot)
+}
+
+func (r boostResult) writeFocuses(w io.Writer) {
+	if !slices.ContainsFunc(r.Arms, func(a ablate.Row) bool { return a.Focus != nil }) {
+		return
+	}
+	fmt.Fprintf(w, "ARM\tRAREST LINE\tINPUTS AT THE START\tGAINED BY %s\tRANGE\tGAINED\tRANGE\tRATIO\tP\n", r.Arms[0].Name)
+	for _, a := range r.Arms {
+		if f := a.Focus; f != nil {
+			fmt.Fprintf(w, "%s\t%s:%d\t%d\t%v\t%v-%v\t%v\t%v-%v\t%.1f\t%.3f\n", a.Name, f.Line.File, f.Line.Line, f.InputsBefore,
+				f.Reference.Median, f.Reference.Min, f.Reference.Max, f.Gained.Median, f.Gained.Min, f.Gained.Max, f.Gained.Ratio, f.Gained.P)
+		}
+	}
+	fmt.Fprintln(w)
 }

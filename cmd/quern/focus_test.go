@@ -83,12 +83,15 @@ func TestAFindingThatTheBaseHasDoesNotFail(t *testing.T) {
 func TestBoostIsMeasuredFromAWarmCorpus(t *testing.T) {
 	t.Parallel()
 	out := t.TempDir()
-	result, _ := quern[boostResult](t, exitDone, "bench", "boost", "--kernel", vmtest.Config(t).Kernel.Dir, "--out", out, "--seeds", "1", "--jobs", "1",
-		"--calls", "timerfd*,eventfd*,read,close", "--warm", "500", "--programs", "500")
+	result, _ := quern[boostResult](t, exitDone, "bench", "boost", "no-boost", "default", "focus=sys_timerfd_gettime", "--kernel", vmtest.Config(t).Kernel.Dir,
+		"--out", out, "--seeds", "1", "--jobs", "1", "--calls", "timerfd*,eventfd*,read,close", "--warm", "500", "--programs", "500")
 	for _, arm := range result.Arms {
 		if r := arm.Rare; r.InputsBefore == 0 || r.Inputs.Median < float64(r.InputsBefore) || r.Percentiles[100] < 100 || arm.Blocks.Median < 500 || r.Counting.Median == 0 {
 			t.Errorf("got %+v and %+v", arm, r)
 		}
+	}
+	if f := result.Arms[2].Focus; f == nil || f.Line.File != "fs/timerfd.c" || f.Gained.Median == 0 {
+		t.Errorf("the focus got %+v", f)
 	}
 	if plot, err := os.ReadFile(result.Plot); err != nil || strings.Count(string(plot), "<polyline") != 8 {
 		t.Errorf("%v\n%s", err, plot)

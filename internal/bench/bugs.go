@@ -12,6 +12,7 @@ import (
 	"github.com/quern-fuzz/quern/internal/calls"
 	"github.com/quern-fuzz/quern/internal/campaign"
 	"github.com/quern-fuzz/quern/internal/finding"
+	"github.com/quern-fuzz/quern/internal/focus"
 	"github.com/quern-fuzz/quern/internal/fuzz"
 	"github.com/quern-fuzz/quern/internal/repro"
 	"github.com/quern-fuzz/quern/internal/store"
@@ -33,7 +34,9 @@ type BugsOptions struct {
 	Keep string
 	// From, if set, is a work directory that each campaign starts with a copy of.
 	From string
-	Note func(string)
+	// Focus is as in fuzz.Config.
+	Focus *focus.Map
+	Note  func(string)
 	// Kept, if set, hears of each new input, one at a time.
 	Kept func(hash string, then campaign.Stats)
 }
@@ -160,7 +163,7 @@ func (h *hunter) Reproducing(id string, p store.Progress) {
 func Hunt(ctx context.Context, machine vm.Config, o BugsOptions, seed uint) (BugsRun, error) {
 	machine.Cmdline += " " + yardstick.Cmdline(o.Bugs...)
 	h := &hunter{BugsOptions: o, run: BugsRun{Seed: seed, Finds: map[string]*Find{}}, ids: map[string]yardstick.Bug{}}
-	cfg := fuzz.Config{Campaign: o.Campaign, VM: machine, ReproShare: o.ReproShare, Listener: h}
+	cfg := fuzz.Config{Campaign: o.Campaign, VM: machine, Focus: o.Focus, ReproShare: o.ReproShare, Listener: h}
 	cfg.Campaign.Seed = uint64(seed)
 	dir := o.Workdir(seed)
 	if _, err := os.Stat(dir); err == nil {

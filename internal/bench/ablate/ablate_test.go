@@ -8,6 +8,7 @@ import (
 	"github.com/quern-fuzz/quern/internal/bench"
 	"github.com/quern-fuzz/quern/internal/campaign"
 	"github.com/quern-fuzz/quern/internal/cover"
+	"github.com/quern-fuzz/quern/internal/focus"
 	"github.com/quern-fuzz/quern/internal/store"
 	"github.com/quern-fuzz/quern/internal/userinput"
 )
@@ -29,6 +30,7 @@ func TestArms(t *testing.T) {
 	for names, want := range map[string]string{
 		"markov": `"markov" is no switch`, "no-luck": `no feature "luck"`, "signal=../x": "no signal", "weights=missing": "missing", "default,": `"" is no switch`,
 		"no-graft,no-state no-state,no-graft": "the same arm", "default signal=edges": "the same arm", "signal=counts,signal=blocks": "two values",
+		"focus=": "no switch", "focus=a,focus=b": "two values", "focus=a default,focus=a": "the same arm",
 	} {
 		if _, err := ParseArms(strings.Fields(names), campaign.Config{}); !userinput.IsBad(err) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v", names, err)
@@ -80,5 +82,41 @@ func TestLongerRunsAreCut(t *testing.T) {
 	}
 	if got.EqualSeconds != 6 || row.BlocksInTime.Median != 500 || got.Arms[1].BlocksInTime.Median != 800 || got.OtherBuilds != 1 {
 		t.Errorf("got %+v", got)
+	}
+}
+
+func TestAFocusIsJudgedByItsRarestLine(t *testing.T) {
+	with := func(inputs ...uint64) (lines []focus.Line) {
+		for i, n := range inputs {
+			lines = append(lines, focus.Line{Place: focus.Place{Line: i + 1}, Verdict: focus.NotReached, Count: cover.Count{Inputs: n}})
+			if n > 0 {
+				lines[i].Verdict = focus.Reached
+			}
+		}
+		return lines
+	}
+	// No run gets to the third line.
+	got := focusRowOf(with(90, 33, 0), [][]focus.Line{with(95, 31, 0), with(99, 37, 0)}, [][]focus.Line{with(900, 63, 0), with(990, 83, 0)})
+	if got.Line.Line != 2 || got.InputsBefore != 33 || got.Reference.Median != 2 || got.Gained.Median != 40 || got.Gained.Ratio != 20 {
+		t.Errorf("got %+v", got)
+	}
+	if got := focusRowOf(with(0), [][]focus.Line{with(0)}, [][]focus.Line{with(0)}); got != nil {
+		t.Errorf("got %+v for a line that never ran", got)
+	}
+}
+
+func TestAFocusNeedsAPlainWarmCorpus(t *testing.T) {
+	for _, c := range []struct {
+		arms string
+		warm uint64
+		want string
+	}{{"default focus=a focus=b", 0, "bench boost"}, {"focus=a default", 1, "first arm"}} {
+		arms, err := ParseArms(strings.Fields(c.arms), campaign.Config{})
+		if err == nil {
+			err = (&comparison{Options: Options{Arms: arms, Warm: c.warm}}).resolveFocuses(t.Context())
+		}
+		if !userinput.IsBad(err) || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%s: got %v", c.arms, err)
+		}
 	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/quern-fuzz/quern/internal/campaign"
 	"github.com/quern-fuzz/quern/internal/cover"
+	"github.com/quern-fuzz/quern/internal/focus"
 	"github.com/quern-fuzz/quern/internal/learn"
 	"github.com/quern-fuzz/quern/internal/userinput"
 )
@@ -18,12 +19,17 @@ import (
 // Default is the name of the arm with no switch.
 const Default = "default"
 
+const focusKey = "focus"
+
 // Arm is one way to run a campaign.
 type Arm struct {
 	Name string
-	// dir names the signal, the weights and what is off, so it is the same however those come about.
+	// dir names the signal, the weights, what is off and the focus, so it is the same however those come about.
 	dir    string
 	config campaign.Config
+	// aim names the focus, which is set once there is a kernel.
+	aim   string
+	focus *focus.Map
 }
 
 // ParseArms takes switches, joined by commas, for each arm. The rest of its configuration is base.
@@ -54,10 +60,12 @@ func parseArm(name string, cfg campaign.Config) (arm Arm, err error) {
 			off = append(off, feature)
 		case way == "with":
 			on = append(on, feature)
-		case !isSetting || key != string(campaign.Signal) && key != string(campaign.Weights) || value == "":
-			return arm, fmt.Errorf("%q is no switch; there are %s, no-FEATURE, with-FEATURE, signal=KIND and weights=FILE", word, Default)
+		case !isSetting || key != string(campaign.Signal) && key != string(campaign.Weights) && key != focusKey || value == "":
+			return arm, fmt.Errorf("%q is no switch; there are %s, no-FEATURE, with-FEATURE, signal=KIND, weights=FILE and focus=WHAT", word, Default)
 		case settings[campaign.Feature(key)] != "":
 			return arm, fmt.Errorf("it has two values for %s", key)
+		case key == focusKey:
+			settings[focusKey] = value
 		default:
 			// To set one is to want it.
 			settings[campaign.Feature(key)], on = value, append(on, key)
@@ -85,5 +93,8 @@ func parseArm(name string, cfg campaign.Config) (arm Arm, err error) {
 			dir += "-" + string(f)
 		}
 	}
-	return Arm{name, dir, cfg}, nil
+	if aim := settings[focusKey]; aim != "" {
+		dir += fmt.Sprintf("-%s-%.4x", focusKey, sha256.Sum256([]byte(aim)))
+	}
+	return Arm{Name: name, dir: dir, config: cfg, aim: settings[focusKey]}, nil
 }

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/perf/benchmath"
 
+	"github.com/quern-fuzz/quern/internal/focus"
 	"github.com/quern-fuzz/quern/internal/yardstick"
 )
 
@@ -46,6 +47,8 @@ type Row struct {
 	ProgramsToBug map[string]Spread `json:"programs_to_bug"`
 	// Rare is set if the runs were from a warm corpus.
 	Rare *RareRow `json:"rare,omitempty"`
+	// Focus is set if the arm has one, and any of it was reached.
+	Focus *FocusRow `json:"focus,omitempty"`
 }
 
 // Spread is a figure of several runs.
@@ -71,7 +74,7 @@ const (
 
 const significance = 0.05
 
-func spreadOf(runs []*Run, figure func(*Run) float64) Spread {
+func spreadOf[R *Run | []focus.Line](runs []R, figure func(R) float64) Spread {
 	values := make([]float64, len(runs))
 	for i, run := range runs {
 		values[i] = figure(run)

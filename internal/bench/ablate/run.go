@@ -103,6 +103,9 @@ func Compare(ctx context.Context, machine vm.Config, o Options) (*Result, error)
 	if c.build, err = ownBuild(); err != nil {
 		return nil, err
 	}
+	if err := c.resolveFocuses(ctx); err != nil {
+		return nil, err
+	}
 	if o.Warm > 0 {
 		if err := c.warmUp(ctx); err != nil {
 			return nil, err
@@ -134,7 +137,15 @@ func Compare(ctx context.Context, machine vm.Config, o Options) (*Result, error)
 	if err := tasks.Wait(); err != nil || interrupted != nil {
 		return nil, cmp.Or(err, interrupted)
 	}
-	return summarize(o, runs, c.build), nil
+	result := summarize(o, runs, c.build)
+	for i, arm := range o.Arms {
+		if arm.focus != nil {
+			if result.Arms[i].Focus, err = c.focusRow(arm); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return result, nil
 }
 
 func termsOf(machine vm.Config, cfg campaign.Config) Terms {
@@ -163,6 +174,13 @@ func ownBuild() (string, error) {
 
 func (c *comparison) file(arm Arm, seed uint) string {
 	return filepath.Join(c.Out, arm.dir, fmt.Sprintf("seed-%d.json", seed))
+}
+
+func (c *comparison) workdirs(arm Arm) (dirs []string) {
+	for _, seed := range c.Seeds {
+		dirs = append(dirs, bench.BugsOptions{Keep: filepath.Join(c.Out, arm.dir)}.Workdir(seed))
+	}
+	return dirs
 }
 
 // saved returns nil if there is no run that is long enough.
@@ -194,7 +212,7 @@ func (c *comparison) run(ctx context.Context, arm Arm, seed uint) (*Run, error) 
 	momentOf := func(s campaign.Stats) Moment {
 		return Moment{Effort: s.Effort, Succeeded: s.Succeeded, Corpus: len(hashes)}
 	}
-	o := bench.BugsOptions{Campaign: arm.config, Bugs: yardstick.Bugs(), Keep: filepath.Join(c.Out, arm.dir), From: c.warm.dir}
+	o := bench.BugsOptions{Campaign: arm.config, Bugs: yardstick.Bugs(), Keep: filepath.Join(c.Out, arm.dir), From: c.warm.dir, Focus: arm.focus}
 	o.Campaign.Programs, o.Campaign.Duration, o.Campaign.Findings = c.Programs, 0, 0
 	o.Note = func(text string) { c.Note(arm.Name + ": " + text) }
 	o.Kept = func(hash string, then campaign.Stats) {
