@@ -17,7 +17,7 @@ func executorFile(name string) string {
 // Shared returns the C that the executor and the C reproducers share: the set-up and the
 // pseudo-calls. Each file comes after those that it uses.
 func Shared() []string {
-	names := []string{"setup.h", "devices.h", "pseudo_process.h", "pseudo_net.h", "pseudo_uring.h", "pseudo_image.h", "pseudo_bluetooth.h"}
+	names := []string{"setup.h", "devices.h", "pseudo_process.h", "pseudo_net.h", "pseudo_uring.h", "pseudo_image.h", "pseudo_bluetooth.h", "pseudo_bpf.h"}
 	for i, name := range names {
 		names[i] = executorFile(name)
 	}

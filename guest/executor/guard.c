@@ -124,7 +124,7 @@ static const struct rule rules[] = {
 	RULE(io_uring_enter, ARG(0), ANY_OPERATION), RULE(syz_io_uring_run, ARG(0), ANY_OPERATION),
 
 	PLAIN(syz_create_resource), RULE(syz_emit_ethernet, 0, DIRT_TRAFFIC), PLAIN(syz_emit_vhci),
-	PLAIN(syz_extract_tcp_res),
+	PLAIN(syz_extract_tcp_res), PLAIN(syz_bpf_trial),
 	RULE(syz_genetlink_get_family_id, ARG(1), 0), PLAIN(syz_init_net_socket), PLAIN(syz_io_uring_complete),
 	PLAIN(syz_io_uring_modify_offsets), PLAIN(syz_io_uring_setup),
 	PLAIN(syz_io_uring_submit), PLAIN(syz_open_dev), PLAIN(syz_open_procfs), ON_FD(syz_open_pts),

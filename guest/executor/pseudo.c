@@ -3,6 +3,7 @@
 #include "channel.h"
 #include "memory.h"
 #include "pseudo_bluetooth.h"
+#include "pseudo_bpf.h"
 #include "pseudo_image.h"
 #include "pseudo_net.h"
 #include "pseudo_process.h"

@@ -6,6 +6,7 @@
 
 // With the number of their arguments. The host reads this list, and numbers them from FIRST_PSEUDO.
 #define PSEUDO_CALLS(X) \
+	X(syz_bpf_trial, 3) \
 	X(syz_clone, 6) \
 	X(syz_clone3, 2) \
 	X(syz_create_resource, 1) \

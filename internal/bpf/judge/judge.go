@@ -1,0 +1,190 @@
+// Package judge compares what a kernel did with a program with what the oracle and the interpreter say of it.
+package judge
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/quern-fuzz/quern/internal/bpf/interp"
+	"github.com/quern-fuzz/quern/internal/bpf/isa"
+	"github.com/quern-fuzz/quern/internal/bpf/oracle"
+	"github.com/quern-fuzz/quern/internal/bpf/rules"
+	"github.com/quern-fuzz/quern/internal/bpf/trial"
+	"github.com/quern-fuzz/quern/internal/bpf/vlog"
+)
+
+// Outcome is how the two sides compare.
+type Outcome string
+
+// The outcomes that are no findings.
+const (
+	BothAccept Outcome = "both-accept"
+	BothReject Outcome = "both-reject"
+	// SampleRejects: the rejected instruction is unsafe in the state that the verifier had a little earlier.
+	SampleRejects Outcome = "sample-rejects"
+	// Policy: the verifier applied a restriction that safe programs break too.
+	Policy    Outcome = "policy"
+	Undecided Outcome = "unknown"
+)
+
+// The findings. All but the last two are of soundness.
+const (
+	AcceptedUnsafe Outcome = "accepted-unsafe"
+	WrongBounds    Outcome = "wrong-bounds"
+	WrongResult    Outcome = "wrong-result"
+	RejectedSafe   Outcome = "rejected-safe"
+	// OtherReason: both reject, but the instruction that the verifier blames is safe.
+	OtherReason Outcome = "other-reason"
+)
+
+// Unsound reports whether the kernel believed or did something false.
+func (o Outcome) Unsound() bool { return o == AcceptedUnsafe || o == WrongBounds || o == WrongResult }
+
+// Judgement is the comparison for one program.
+type Judgement struct {
+	Outcome Outcome
+	Verdict oracle.Verdict
+	// Title is empty unless it is a finding. Those of one cause have one title.
+	Title string
+	// Detail says what is wrong at the slot PC, in the run that has the inputs of Witness.
+	Detail  string
+	PC      int
+	Witness []rules.Input
+}
+
+// Judge is not safe for concurrent use.
+type Judge struct {
+	*oracle.Oracle
+	// Sampling tries a rejection first on the verifier's own state, a few instructions before it.
+	Sampling bool
+}
+
+// SampleSteps is how far before a rejection a sample is taken. A loss of precision before that goes unseen.
+const SampleSteps = 6
+
+// Compare judges a kernel's reply to a trial.
+func (j *Judge) Compare(t trial.Trial, reply *trial.Reply) Judgement {
+	log := vlog.Parse(t.Program, reply.Log)
+	var found Judgement
+	if reply.Accepted() {
+		found = j.accepted(t, reply, log)
+	} else {
+		found = j.rejected(t.Program, reply, log)
+	}
+	if len(log.Contradictions) > 0 && !found.Outcome.Unsound() {
+		c := log.Contradictions[0]
+		found.Outcome, found.PC, found.Detail, found.Witness = WrongBounds, c.PC, "The verifier says: "+c.Text, nil
+		found.Title = "verifier's bounds contradict each other after " + operation(t.Program.Insns[c.PC])
+	}
+	return found
+}
+
+func (j *Judge) accepted(t trial.Trial, reply *trial.Reply, log *vlog.Log) Judgement {
+	p := t.Program
+	v := j.Check(p, oracle.Anywhere)
+	found := Judgement{Outcome: BothAccept, Verdict: v}
+	runs := v.Runs
+	switch v.Answer {
+	case oracle.Unknown:
+		found.Outcome = Undecided
+	case oracle.Unsafe:
+		runs = [][]rules.Input{v.Witness}
+		found = Judgement{AcceptedUnsafe, v, fmt.Sprintf("verifier accepts %s that breaks %s", subject(p.Insns[v.PC]), v.Rule),
+			fmt.Sprintf("It breaks %s: %s.", v.Rule, v.Detail), v.PC, v.Witness}
+	}
+	if t.LogLevel == 2 && !reply.LogCut {
+		for _, inputs := range runs {
+			// A wrong bound is the cause of whatever follows, so it names the finding.
+			if stray := outsideBounds(p, log, inputs); stray != nil && v.Answer == oracle.Unsafe {
+				found.Title, found.Detail = stray.Title, fmt.Sprintf("%s Before that, at %d: %s", found.Detail, stray.PC, stray.Detail)
+			} else if stray != nil {
+				stray.Verdict = v
+				return *stray
+			}
+		}
+	}
+	if reply.Ran && found.Title == "" {
+		if run := interp.Run(p, interp.Options{Scene: *t.Scene}); Comparable(run) && uint32(run.Result) != reply.Result {
+			how := map[bool]string{true: "with", false: "without"}[reply.JIT]
+			return Judgement{WrongResult, v, "program gives a wrong result " + how + " the JIT",
+				fmt.Sprintf("The kernel returns %#x, and not %#x.", reply.Result, uint32(run.Result)), run.PC, run.Inputs}
+		}
+	}
+	return found
+}
+
+// Comparable reports whether a kernel must give the same result as a run in a scene.
+func Comparable(run interp.Outcome) bool { return run.Fate == rules.Exited && !run.Guessed }
+
+// Complaint returns why the kernel refused a program.
+func Complaint(reply *trial.Reply, log *vlog.Log) []string {
+	if len(log.Complaint) == 0 {
+		return []string{reply.Errno.Error()}
+	}
+	return log.Complaint
+}
+
+func (j *Judge) rejected(p *isa.Program, reply *trial.Reply, log *vlog.Log) Judgement {
+	complaint := Complaint(reply, log)
+	// With no instruction in the log, it failed the checks of form that come first.
+	byPolicy := log.Last == nil || rules.PolicyOf(complaint) != nil
+	at := oracle.Anywhere
+	if !byPolicy {
+		at = log.Last.PC
+	}
+	v := j.Try(p, at)
+	if settled := v.Answer == oracle.Unsafe && (byPolicy || v.PC == at); !settled {
+		if j.Sampling && !byPolicy && !reply.LogCut {
+			if sample := log.Sample(p, SampleSteps); sample != nil && j.CheckSample(p, sample) == oracle.Unsafe {
+				return Judgement{Outcome: SampleRejects, Verdict: oracle.Verdict{Answer: oracle.Unknown, Doubt: "only a sample was checked"}}
+			}
+		}
+		v = j.Prove(p, at, v)
+	}
+	found := Judgement{Outcome: BothReject, Verdict: v, PC: at}
+	said := "The verifier says: " + strings.Join(complaint, "; ") + "."
+	switch {
+	case v.Answer == oracle.Unknown:
+		found.Outcome = Undecided
+	case v.Answer == oracle.Safe && byPolicy:
+		found.Outcome = Policy
+	case v.Answer == oracle.Safe:
+		found.Outcome, found.Title = RejectedSafe, "verifier rejects a safe program: "+cause(p, log, v.Reached)
+		found.Detail = said + " No input makes the program break a rule."
+	case !byPolicy && v.PC != at && v.Reached != nil && v.Reached[at]:
+		found.Outcome, found.Title, found.Witness = OtherReason, "verifier blames a safe instruction of an unsafe program", v.Witness
+		found.Detail = fmt.Sprintf("%s That instruction is safe, but %d breaks %s: %s.", said, v.PC, v.Rule, v.Detail)
+	}
+	return found
+}
+
+func subject(i isa.Insn) string {
+	switch {
+	case i.CallsHelper():
+		return "a helper call"
+	case i.IsAtomic():
+		return "an atomic operation"
+	case i.IsJump():
+		return map[bool]string{true: "an exit", false: "a jump"}[i.IsExit()]
+	case i.IsALU():
+		return "arithmetic"
+	case i.Class() <= isa.LDX:
+		return "a load"
+	}
+	return "a store"
+}
+
+// operation names an instruction without its operands.
+func operation(i isa.Insn) string {
+	switch {
+	case i.IsBranch():
+		return "a branch on " + cmp.Or(i.Sign(), "chance")
+	case i.IsALU() && i.Code() == isa.Mov && i.Off != 0:
+		return "a sign extension"
+	case i.IsALU():
+		name := map[uint8]string{isa.Mov: "move", isa.Neg: "negation", isa.End: "byte swap"}[i.Code()]
+		return fmt.Sprintf("a %d-bit %s", i.Width(), cmp.Or(name, i.Sign()))
+	}
+	return subject(i)
+}
