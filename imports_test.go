@@ -9,17 +9,21 @@ import (
 
 // A package may import only those of earlier layers.
 var layers = [][]string{
-	{"syzlang", "internal/userinput", "internal/cachedir", "internal/cover", "internal/symbols", "internal/least"},
-	{"prog", "descriptions", "guest", "internal/kernel"},
+	{"syzlang", "internal/userinput", "internal/cachedir", "internal/cover", "internal/symbols", "internal/least", "internal/bpf/isa", "internal/bpf/term"},
+	{"prog", "descriptions", "guest", "internal/kernel", "internal/bpf/rules", "internal/bpf/smt"},
 	{"internal/job", "internal/config", "internal/extract", "internal/yardstick", "internal/focus"},
+	{"internal/bpf/interp", "internal/bpf/vlog"},
+	{"internal/bpf/spec", "internal/bpf/gen", "internal/bpf/trial"},
+	{"internal/bpf/oracle"},
+	{"internal/bpf/judge", "internal/bpf/suite"},
 	{"internal/wire", "internal/finding", "internal/mutate", "internal/syzcompat", "internal/draft"},
 	{"internal/csource", "internal/explain", "internal/learn"},
-	{"internal/vm", "internal/store", "internal/calls"},
-	{"internal/campaign", "internal/repro"},
+	{"internal/vm", "internal/store", "internal/calls", "internal/bpf/writeup"},
+	{"internal/campaign", "internal/repro", "internal/bpf/hunt"},
 	{"internal/boost"},
 	{"internal/fuzz"},
 	{"internal/bench", "internal/bench/plot"},
-	{"internal/bench/peer", "internal/bench/ablate"},
+	{"internal/bench/peer", "internal/bench/ablate", "internal/bench/verifier"},
 	{"cmd/quern"},
 }
 
@@ -27,6 +31,9 @@ var layers = [][]string{
 var forbidden = map[string][]string{
 	"internal/campaign": {"internal/vm", "internal/kernel", "internal/yardstick"},
 	"internal/boost":    {"internal/vm", "internal/kernel", "internal/yardstick"},
+	"internal/bpf/hunt": {"internal/vm", "internal/kernel", "internal/yardstick"},
+	"internal/bpf/gen":  {"internal/yardstick"},
+	"internal/bpf/spec": {"internal/bpf/interp"},
 	"internal/fuzz":     {"internal/yardstick"},
 	"internal/mutate":   {"internal/yardstick"},
 	"internal/repro":    {"internal/yardstick"},

@@ -28,6 +28,8 @@ want xz-utils has xz
 want lz4 has lz4
 want patch has patch
 want gdb has gdb
+want z3 has z3
+want clang has clang
 
 if ! has apt-get || ! has dpkg; then
 	want linux-source-6.12 has_source ''

@@ -12,6 +12,7 @@ import (
 
 	"github.com/quern-fuzz/quern/internal/bench"
 	"github.com/quern-fuzz/quern/internal/campaign"
+	"github.com/quern-fuzz/quern/internal/kernel"
 	"github.com/quern-fuzz/quern/internal/userinput"
 	"github.com/quern-fuzz/quern/internal/yardstick"
 )
@@ -44,7 +45,7 @@ The ratio is the median share of the bugs that are found. The defaults take abou
 	flags.BoolVar(&options.Finish, "finish", true, "finish the reproductions after each campaign")
 	flags.StringVar(&options.Keep, "workdir", "", "keep each campaign's work directory under `DIR`")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		if options.Bugs, err = chooseBugs(*names); err != nil {
+		if options.Bugs, err = chooseBugs(yardstick.Bugs(), *names); err != nil {
 			return err
 		}
 		if len(options.Seeds) == 0 || *duration <= 0 {
@@ -77,7 +78,11 @@ The ratio is the median share of the bugs that are found. The defaults take abou
 
 // buildYardstick returns the directory of the default kernel with the planted bugs.
 func buildYardstick(ctx context.Context, out *output) (string, error) {
-	spec, err := yardstick.Spec()
+	return buildPlanted(ctx, out, yardstick.Spec)
+}
+
+func buildPlanted(ctx context.Context, out *output, describe func() (kernel.Spec, error)) (string, error) {
+	spec, err := describe()
 	if err != nil {
 		return "", err
 	}
@@ -88,8 +93,7 @@ func buildYardstick(ctx context.Context, out *output) (string, error) {
 	return k.Dir, nil
 }
 
-func chooseBugs(names []string) ([]yardstick.Bug, error) {
-	all := yardstick.Bugs()
+func chooseBugs(all []yardstick.Bug, names []string) ([]yardstick.Bug, error) {
 	var known []string
 	for _, bug := range all {
 		known = append(known, bug.Name)

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
+	"github.com/quern-fuzz/quern/internal/bpf/smt"
 	"github.com/quern-fuzz/quern/internal/cachedir"
 	"github.com/quern-fuzz/quern/internal/kernel"
 	"github.com/quern-fuzz/quern/internal/vm"
@@ -55,10 +56,18 @@ func newDoctor(out *output) *cobra.Command {
 	s := newSettings(cmd)
 	s.addKernelDir(cmd)
 	s.addWorkdir(cmd)
+	s.addSolver(cmd)
 	cmd.RunE = func(*cobra.Command, []string) error {
 		d := &diagnosis{OK: true, Install: []string{}}
 		d.checkVMs(out, s)
 		d.checkKernel(out, s.Kernel)
+		if solver, err := smt.Start(s.Solver); err != nil {
+			d.add("solver", checkWarning, "only 'quern bpf' needs one: "+err.Error())
+			d.Install = append(d.Install, smt.DefaultCommand)
+		} else {
+			solver.Close()
+			d.add("solver", checkOK, cmp.Or(s.Solver, smt.DefaultCommand))
+		}
 		if cache, err := cachedir.Path(); err != nil {
 			d.add("cache", checkFailed, err.Error())
 		} else {

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/quern-fuzz/quern/internal/explain"
+	"github.com/quern-fuzz/quern/internal/finding"
+	"github.com/quern-fuzz/quern/internal/fuzz"
 	"github.com/quern-fuzz/quern/internal/job"
 	"github.com/quern-fuzz/quern/internal/kernel"
 	"github.com/quern-fuzz/quern/internal/store"
@@ -71,11 +73,13 @@ func (e *evidence) explain(db *store.Store) (explain.Explanation, error) {
 	if gone = cmp.Or(gone, e.checkModules()); gone == nil {
 		explainer, err := explain.Open(k, e.seen.Machine.Modules...)
 		if gone = err; err == nil {
-			return explainer.Explain(e.seen.Report)
+			return fuzz.Explain(explainer, e.Kind, e.seen.Report)
 		}
 	}
 	stored, found, err := db.Explanation(e.ID, e.seen.Kernel.BuildID)
-	if !found {
+	if !found && e.Kind != finding.Crash {
+		return bare, nil
+	} else if !found {
 		bare.Notes = []string{fmt.Sprintf("The report is not symbolized: %v", cmp.Or(err, gone))}
 		return bare, nil
 	}
@@ -83,6 +87,9 @@ func (e *evidence) explain(db *store.Store) (explain.Explanation, error) {
 }
 
 func (e *evidence) history() ([]byte, error) {
+	if len(e.seen.History) == 0 {
+		return e.seen.Program, nil
+	}
 	var text bytes.Buffer
 	if err := job.UnpackHistory(&text, e.seen.History); err != nil {
 		return nil, fmt.Errorf("the history of finding %s: %w", e.ID, err)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/quern-fuzz/quern/internal/bpf/writeup"
 	"github.com/quern-fuzz/quern/internal/explain"
 	"github.com/quern-fuzz/quern/internal/store"
 	"github.com/quern-fuzz/quern/internal/vm"
@@ -70,6 +71,9 @@ func (e *evidence) dossier(ctx context.Context, out *output, db *store.Store) (d
 	}
 	if d.Explanation, err = e.explain(db); err != nil {
 		return d, err
+	}
+	if writeup.KindOf(d.C) != "" {
+		d.Listing, d.Program, d.Selftest = d.Program, nil, []byte(writeup.SelftestOf(d.Report))
 	}
 	if !e.Reproduced {
 		out.note(fmt.Sprintf("There is no reproducer, so the folder has the programs since the boot; 'quern repro %s' tries to make one", e.ID))

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"strings"
@@ -9,7 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/quern-fuzz/quern/internal/bpf/writeup"
 	"github.com/quern-fuzz/quern/internal/explain"
+	"github.com/quern-fuzz/quern/internal/finding"
 	"github.com/quern-fuzz/quern/internal/store"
 	"github.com/quern-fuzz/quern/internal/vm"
 )
@@ -132,7 +135,11 @@ func (f shownFinding) writeText(w io.Writer) {
 	writeField(w, "sandbox", string(f.Machine.Sandbox))
 	writeExplanation(w, f.Explanation)
 	writeField(w, "rarity", describeRarity(f.Rarity))
-	writeField(w, "reproducer", describeReproduction(f.Reproduction))
+	if writeup.KindOf([]byte(f.CReproducer)) == "" {
+		writeField(w, "reproducer", describeReproduction(f.Reproduction))
+	} else {
+		writeField(w, "reproducer", "an eBPF program, and C that loads it; "+cmp.Or(f.Reproduction.Rate(), "'quern repro' runs that on fresh boots"))
+	}
 	section := func(heading, text string) {
 		if text != "" {
 			fmt.Fprintf(w, "\n%s:\n\n%s\n", heading, strings.TrimRight(vm.Printable(text), "\n"))
@@ -146,7 +153,9 @@ func (f shownFinding) writeText(w io.Writer) {
 	if f.Reproducer == "" {
 		section("The program that was running", f.Program)
 	}
-	section("The reproducer", f.Reproducer)
+	if f.Kind == finding.Crash {
+		section("The reproducer", f.Reproducer)
+	}
 	section("The same in C", f.CReproducer)
 }
 

@@ -41,16 +41,9 @@ func newFuzz(out *output) *cobra.Command {
 	s.addVMs(cmd)
 	s.addFailOnFinding(cmd)
 	flags := cmd.Flags()
-	setting(s, func(d *config.Duration, name string, _ config.Duration, usage string) { flags.Var(d, name, usage) },
-		"duration", "stop after fuzzing for this `TIME`, such as 90s or 8h (default: never)",
-		func(c *config.Config) *config.Duration { return &c.Duration })
-	setting(s, flags.Uint64Var, "programs", "stop after `N` programs (default: never)", func(c *config.Config) *uint64 { return &c.Programs })
-	setting(s, flags.Uint16Var, "findings", "stop fuzzing at `N` findings, and end once they have been reproduced (default: never)",
-		func(c *config.Config) *uint16 { return &c.Findings })
+	s.addLimits(cmd)
 	s.addReproShare(cmd)
 	s.addFindingFlags(cmd)
-	setting(s, flags.Uint64Var, "seed", "the `N` that random choices follow from (default: a new one, which is shown)",
-		func(c *config.Config) *uint64 { return &c.Seed })
 	s.addCalls(cmd)
 	s.addMutation(cmd)
 	boosts := flags.Bool("boost", true, "press on the rare blocks, or on those of --focus; --boost=false is --disable boost")
@@ -76,6 +69,22 @@ func newFuzz(out *output) *cobra.Command {
 	}
 	return cmd
 }
+
+// addLimits adds the flags that end a campaign, and its seed.
+func (s *settings) addLimits(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	setting(s, func(d *config.Duration, name string, _ config.Duration, usage string) { flags.Var(d, name, usage) },
+		"duration", "stop after fuzzing for this `TIME`, such as 90s or 8h (default: never)",
+		func(c *config.Config) *config.Duration { return &c.Duration })
+	setting(s, flags.Uint64Var, "programs", "stop after `N` programs (default: never)", func(c *config.Config) *uint64 { return &c.Programs })
+	setting(s, flags.Uint16Var, "findings", "stop fuzzing at `N` findings, and end once they have been reproduced (default: never)",
+		func(c *config.Config) *uint16 { return &c.Findings })
+	setting(s, flags.Uint64Var, "seed", "the `N` that random choices follow from (default: a new one, which is shown)",
+		func(c *config.Config) *uint64 { return &c.Seed })
+}
+
+// seed makes one that is short enough to type, and to survive any reader of JSON.
+func (s *settings) seed() uint64 { return cmp.Or(s.Seed, 1+rand.Uint64N(1e9)) }
 
 func (s *settings) addCalls(cmd *cobra.Command) {
 	setting(s, cmd.Flags().StringSliceVar, "calls", "make only the calls that match these `PATTERNS`, and those that make their resources",
@@ -107,11 +116,7 @@ func (s *settings) loadWeights(out *output, cfg *campaign.Config) (err error) {
 
 // campaignConfig checks all that needs no kernel, so that a slip does not wait for a build.
 func (s *settings) campaignConfig() (campaign.Config, error) {
-	cfg := campaign.Config{Seed: s.Seed, Duration: s.Duration.Duration, Programs: s.Programs, Findings: int(s.Findings), Now: time.Now}
-	if cfg.Seed == 0 {
-		// Short enough to type, and to survive any reader of JSON.
-		cfg.Seed = 1 + rand.Uint64N(1e9)
-	}
+	cfg := campaign.Config{Seed: s.seed(), Duration: s.Duration.Duration, Programs: s.Programs, Findings: int(s.Findings), Now: time.Now}
 	var err error
 	if cfg.Disabled, err = campaign.Switch(s.Disable, s.Enable); err != nil {
 		return cfg, err

@@ -5,10 +5,8 @@ import (
 	"io"
 	"maps"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"text/tabwriter"
-	"time"
 
 	"al.essio.dev/pkg/shellescape"
 
@@ -75,42 +73,21 @@ func (p *fuzzProgress) Found(f campaign.Found) {
 	}
 }
 
-// showStatus keeps a line up to date on a terminal, and elsewhere prints one now and then.
 func (p *fuzzProgress) showStatus(stats func() campaign.Stats) (stop func()) {
-	every, show := 10*time.Second, p.out.note
-	if p.out.onTerminal() {
-		every, show = time.Second, p.out.showStatus
-	}
-	done := make(chan struct{})
-	var running sync.WaitGroup
-	running.Go(func() {
-		var last campaign.Stats
-		for ticks := time.Tick(every); ; {
-			select {
-			case <-ticks:
-				now := stats()
-				show(statusLine(last, now) + p.status())
-				last = now
-			case <-done:
-				return
-			}
-		}
+	var last store.Effort
+	return p.out.keepStatus(func() string {
+		now, before := stats(), last
+		last = now.Effort
+		return statusLine(before, now.Effort, now.Blocks, now.Corpus, len(now.Findings)) + p.status()
 	})
-	return func() {
-		close(done)
-		running.Wait()
-		if p.out.onTerminal() {
-			p.out.showStatus("")
-		}
-	}
 }
 
-func statusLine(last, now campaign.Stats) string {
+func statusLine(last, now store.Effort, blocks, inputs, findings int) string {
 	if now.Seconds == 0 {
 		return "Booting"
 	}
 	return fmt.Sprintf("%v  %d programs (%.0f/s)  %d blocks  %d inputs  %s", wholeSeconds(now.Seconds), now.Programs,
-		share(float64(now.Programs-last.Programs), now.Seconds-last.Seconds), now.Blocks, now.Corpus, counted(len(now.Findings), "finding"))
+		share(float64(now.Programs-last.Programs), now.Seconds-last.Seconds), blocks, inputs, counted(findings, "finding"))
 }
 
 type fuzzResult struct {

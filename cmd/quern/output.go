@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"sync"
+	"time"
 
 	"golang.org/x/term"
 )
@@ -70,6 +71,33 @@ func (o *output) showStatus(line string) {
 	}
 	o.status = line
 	fmt.Fprint(o.stderr, eraseLine, line)
+}
+
+// keepStatus keeps a line up to date on a terminal, and elsewhere prints one now and then.
+func (o *output) keepStatus(line func() string) (stop func()) {
+	every, show := 10*time.Second, o.note
+	if o.onTerminal() {
+		every, show = time.Second, o.showStatus
+	}
+	done := make(chan struct{})
+	var running sync.WaitGroup
+	running.Go(func() {
+		for ticks := time.Tick(every); ; {
+			select {
+			case <-ticks:
+				show(line())
+			case <-done:
+				return
+			}
+		}
+	})
+	return func() {
+		close(done)
+		running.Wait()
+		if o.onTerminal() {
+			o.showStatus("")
+		}
+	}
 }
 
 // onTerminal reports whether progress can be redrawn in place.

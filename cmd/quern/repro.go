@@ -115,6 +115,8 @@ func (r *reproCommand) run(ctx context.Context, sub *subject) error {
 	switch done := result.Reproduction.State == store.Done; {
 	case r.cancel && !done:
 		err = db.SetState(result.ID, store.Cancelled)
+	case sub.isLoader() && !r.cancel && (r.again || result.Reproduction.Boots == 0):
+		err = r.measureLoader(ctx, sub, db)
 	case done && !r.again:
 		r.out.note("It has been reproduced; --again starts afresh, and 'quern verify' tests another kernel")
 	default:
@@ -130,7 +132,7 @@ func (r *reproCommand) run(ctx context.Context, sub *subject) error {
 		}
 		result.Finding, result.Reproducer, result.CReproducer = e.Finding, string(e.repro.Program), string(e.repro.C)
 	}
-	if err := r.out.print(result); err != nil || result.Reproduced || r.cancel {
+	if err := r.out.print(result); err != nil || r.cancel || result.Reproduced && (!sub.isLoader() || result.Reproduction.Crashes > 0) {
 		return err
 	}
 	return errCheckFailed

@@ -52,7 +52,7 @@ A finding's modules are built again from their source as it is now, unless --mod
 The answers have the statuses that 'git bisect run' takes:
 
     0  fixed: the function that crashed ran, and the kernel survived
-    1  still crashes
+    1  still crashes; or the eBPF verifier is still wrong
   125  the code is no longer reached; or the kernel does not build or boot`,
 		Example: "  quern verify 3f9a --kernel ~/linux\n  quern verify repro.c --kernel \"$(quern kernel build --patch fix.patch)\"\n" +
 			"  git bisect run quern verify ~/reports/eventfd/repro.c",
@@ -80,7 +80,7 @@ The answers have the statuses that 'git bisect run' takes:
 		if err != nil {
 			return sub.explain(err)
 		}
-		return cmp.Or(out.print(v), map[string]error{stillCrashes: errCheckFailed, notReached: errSkip, untestable: errSkip}[v.Verdict])
+		return cmp.Or(out.print(v), map[string]error{stillCrashes: errCheckFailed, stillWrong: errCheckFailed, notReached: errSkip, untestable: errSkip}[v.Verdict])
 	}
 	return cmd
 }
@@ -118,6 +118,9 @@ func (v *verdict) judge(ctx context.Context, out *output, s *settings, sub *subj
 	cfg, err := s.vmConfig(ctx, out)
 	if err != nil {
 		return err
+	}
+	if sub.isLoader() {
+		return v.judgeLoader(ctx, cfg, sub)
 	}
 	if v.Function != "" {
 		if cfg.Breakpoints, err = entries(cfg, v.Function); err != nil {

@@ -51,6 +51,8 @@ type Config struct {
 	RarePercent   float64  `toml:"rare_percent"`
 	Base          string   `toml:"base"`
 	JUnit         string   `toml:"junit"`
+	Solver        string   `toml:"solver"`
+	Sampling      bool     `toml:"sampling"`
 	// Boost is nil for the default, which is on.
 	Boost *bool `toml:"boost"`
 	// ReproShare is nil for the default, since zero switches reproduction off.

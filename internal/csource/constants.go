@@ -92,7 +92,7 @@ func (w *writer) combination(d syzlang.Definition, v uint64) string {
 	}
 	nested := func(term syzlang.Value) bool { return w.definitions[term.Name].Combines }
 	if d.Terms == nil || together != v || isSmallNegative(v) || slices.ContainsFunc(d.Terms, nested) {
-		return "/* " + inComment(d.Expr) + " */ " + hex(v)
+		return "/* " + InComment(d.Expr) + " */ " + hex(v)
 	}
 	var names []string
 	for _, term := range d.Terms {
@@ -222,7 +222,7 @@ func (w *writer) defines(headers []string) string {
 			text = "(" + text + ")"
 		}
 		if origin := w.constants[name].origin; origin != "" {
-			text += " /* " + inComment(origin) + " */"
+			text += " /* " + InComment(origin) + " */"
 		}
 		start := "#define " + name
 		b.WriteString(start + strings.Repeat("\t", column-len(start)/tabWidth) + text + "\n")

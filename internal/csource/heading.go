@@ -23,8 +23,8 @@ func Field(source []byte, name string) string {
 	})
 }
 
-// inComment escapes whatever could end a comment or a line, open a comment, or form a trigraph.
-func inComment(text string) string {
+// InComment escapes whatever could end a comment or a line, open a comment, or form a trigraph.
+func InComment(text string) string {
 	var b strings.Builder
 	for i, c := range []byte(text) {
 		pair := text[max(i-1, 0) : i+1]
@@ -38,18 +38,18 @@ func inComment(text string) string {
 }
 
 func heading(r Reproducer) string {
-	lines := []string{"Title: " + inComment(r.Title)}
+	lines := []string{"Title: " + InComment(r.Title)}
 	if r.Kernel != "" {
-		lines = append(lines, "Kernel: "+inComment(r.Kernel))
+		lines = append(lines, "Kernel: "+InComment(r.Kernel))
 	}
 	if cmdline := strings.TrimSpace(r.Cmdline); cmdline != "" {
-		lines = append(lines, "Cmdline: "+inComment(cmdline))
+		lines = append(lines, "Cmdline: "+InComment(cmdline))
 	}
 	if r.CPUs > 1 {
 		lines = append(lines, "CPUs: "+strconv.Itoa(r.CPUs))
 	}
 	if r.Sandbox != job.NoSandbox {
-		lines = append(lines, "Sandbox: "+inComment(r.Sandbox.String()))
+		lines = append(lines, "Sandbox: "+InComment(r.Sandbox.String()))
 	}
 	lines = append(lines, "",
 		"This is meant to crash the kernel. Run it only in a virtual machine, as root:", "",

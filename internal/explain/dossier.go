@@ -17,20 +17,21 @@ import (
 type Dossier struct {
 	Finding finding.Finding
 	Explanation
-	Garbled          string // what is wrong with the report
-	Release, BuildID string
-	Cmdline          string // what was added to the kernel's command line
-	Modules, Devices []string
-	Disk, Sandbox    string
-	Config           []byte
-	Log              []byte            // the console, raw
-	Program          []byte            // the reproducer
-	C                []byte            // the reproducer in C
-	Rate             string            // such as "9 of 10 fresh boots"
-	Running          []byte            // the program that was running; exported if there is no reproducer
-	History          []byte            // the programs since the boot
-	QEMU             []string          // boots the kernel and runs C; relative paths are in the folder
-	Extra            map[string][]byte // more files, by name
+	Garbled           string // what is wrong with the report
+	Release, BuildID  string
+	Cmdline           string // what was added to the kernel's command line
+	Modules, Devices  []string
+	Disk, Sandbox     string
+	Config            []byte
+	Log               []byte            // the console, raw
+	Program           []byte            // the reproducer
+	C                 []byte            // the reproducer in C
+	Listing, Selftest []byte            // of an eBPF program
+	Rate              string            // such as "9 of 10 fresh boots"
+	Running           []byte            // the program that was running; exported if there is no reproducer
+	History           []byte            // the programs since the boot
+	QEMU              []string          // boots the kernel and runs C; relative paths are in the folder
+	Extra             map[string][]byte // more files, by name
 }
 
 type file struct {
@@ -50,10 +51,12 @@ const (
 func (d Dossier) Export(dir string) (files []string, err error) {
 	others := []file{
 		{"report.txt", "the report above", []byte(plainText(d.Report)), plainMode},
-		{"console.log", "the console, as the kernel wrote it", d.Log, plainMode},
+		d.log(),
 		{"kernel.config", "the kernel's configuration", d.Config, plainMode},
 		{"repro.c", "the reproducer in C", d.C, plainMode},
 		{"repro.prog", "the reproducer as a program for 'quern run'", d.Program, plainMode},
+		{"repro.s", "the eBPF program, for 'quern bpf check'", d.Listing, plainMode},
+		{"selftest.c", "the same for tools/testing/selftests/bpf/progs", d.Selftest, plainMode},
 		{"running.prog", "the program that was running, which may not be the cause", d.running(), plainMode},
 		{"history.txt", "the programs that ran before the report", d.History, plainMode},
 		{"run-qemu.sh", "boots the kernel in QEMU" + d.andRuns(), d.script(), executableMode},
@@ -71,6 +74,17 @@ func (d Dossier) Export(dir string) (files []string, err error) {
 		others = append(others, f)
 	}
 	return writeFolder(dir, append([]file{{name: mailName, data: d.mail(others), mode: plainMode}}, others...))
+}
+
+func (d Dossier) log() file {
+	if d.ofVerifier() {
+		return file{"verifier.log", "the verifier's whole log", d.Log, plainMode}
+	}
+	return file{"console.log", "the console, as the kernel wrote it", d.Log, plainMode}
+}
+
+func (d Dossier) ofVerifier() bool {
+	return d.Finding.Kind == finding.Unsound || d.Finding.Kind == finding.Imprecise
 }
 
 func (d Dossier) running() []byte {

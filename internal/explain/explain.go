@@ -97,6 +97,17 @@ func (e *Explainer) Explain(r finding.Report) (Explanation, error) {
 	return x, nil
 }
 
+// About returns a text that needs no symbols, with those who look after a file.
+func (e *Explainer) About(file, text string) Explanation {
+	x := Explanation{Report: text, File: file, Maintainers: []string{}, Lists: []string{}, Notes: []string{}}
+	if e.tree == "" {
+		x.note("The kernel's source tree was not found, so there are no maintainers.")
+	} else {
+		e.addMaintainers(&x)
+	}
+	return x
+}
+
 func addSource(x *Explanation, source tree, built string) {
 	if x.Line == 0 {
 		x.note(fmt.Sprintf("The line to blame in %s is not known.", x.File))

@@ -96,7 +96,9 @@ func (d Dossier) body(others []file) string {
 	if d.Garbled != "" {
 		paragraph("The report is damaged, so its title may be wrong: " + strings.TrimSuffix(d.Garbled, ".") + ".")
 	}
-	if d.Report != "" {
+	if d.ofVerifier() {
+		block("Checking the verifier against a specification gave:", d.Report)
+	} else if d.Report != "" {
 		block("The kernel printed:", d.Report)
 	}
 	for _, note := range d.Notes {

@@ -16,8 +16,18 @@ import (
 // Kind is the sort of bug that a finding is.
 type Kind string
 
-// Crash is a report by the kernel, or a VM that stopped.
-const Crash Kind = "crash"
+// The kinds.
+const (
+	// Crash is a report by the kernel, or a VM that stopped.
+	Crash Kind = "crash"
+	// Unsound is something false that the eBPF verifier believes, or a wrong result of a program.
+	Unsound Kind = "bpf-unsound"
+	// Imprecise is a safe eBPF instruction that the verifier rejects.
+	Imprecise Kind = "bpf-imprecise"
+)
+
+// Rank is the kind's place in a list: what cannot hurt a kernel comes last.
+func (k Kind) Rank() int { return map[Kind]int{Unsound: -1, Imprecise: 1}[k] }
 
 // Finding is one bug. Everything with the same kind and title is the same finding.
 type Finding struct {

@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/quern-fuzz/quern/internal/bpf/hunt"
 	"github.com/quern-fuzz/quern/internal/campaign"
 	"github.com/quern-fuzz/quern/internal/explain"
 	"github.com/quern-fuzz/quern/internal/finding"
@@ -72,7 +73,7 @@ func (d *Desk) Take(f finding.Finding, report finding.Report, isNew bool) {
 	d.tasks.Go(func() {
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		text, err := d.explain(f.ID, report, isNew)
+		text, err := d.explain(f, report, isNew)
 		if err != nil {
 			d.Note(fmt.Sprintf("Finding %s is not symbolized: %v", f.ID, err))
 		}
@@ -86,7 +87,7 @@ func (d *Desk) Take(f finding.Finding, report finding.Report, isNew bool) {
 }
 
 // explain returns the best text of the report that there is, also with an error.
-func (d *Desk) explain(id string, report finding.Report, isNew bool) (text string, err error) {
+func (d *Desk) explain(f finding.Finding, report finding.Report, isNew bool) (text string, err error) {
 	if report.Text == "" {
 		return "", nil
 	}
@@ -96,16 +97,24 @@ func (d *Desk) explain(id string, report finding.Report, isNew bool) (text strin
 	if err != nil {
 		return report.Text, err
 	}
-	explanation, err := explainer.Explain(report)
+	explanation, err := Explain(explainer, f.Kind, report)
 	if err != nil {
 		return report.Text, err
 	}
-	err = d.Store.SetExplanation(id, store.Kernel{BuildID: d.Kernel.BuildID}.With(d.Modules).BuildID, explanation)
+	err = d.Store.SetExplanation(f.ID, store.Kernel{BuildID: d.Kernel.BuildID}.With(d.Modules).BuildID, explanation)
 	if err == nil && isNew && d.Campaign != nil && explanation.Line > 0 {
 		debug.FreeOSMemory()
-		err = d.rate(id, explanation.File, explanation.Line)
+		err = d.rate(f.ID, explanation.File, explanation.Line)
 	}
 	return explanation.Report, err
+}
+
+// Explain symbolizes the report of a crash. Any other is of the eBPF verifier, and gets only its maintainers.
+func Explain(explainer *explain.Explainer, kind finding.Kind, report finding.Report) (explain.Explanation, error) {
+	if kind == finding.Crash {
+		return explainer.Explain(report)
+	}
+	return explainer.About(hunt.VerifierFile, report.Text), nil
 }
 
 // rate stores how rare the blamed line was. The run that crashed is not among the counts.

@@ -16,8 +16,11 @@ import (
 // Kind names a search. Each has its own corpus, and its own lock.
 type Kind string
 
-// Fuzz is the search for crashes.
-const Fuzz Kind = "fuzz"
+// The searches: for crashes, and for wrong verdicts of the eBPF verifier.
+const (
+	Fuzz Kind = "fuzz"
+	BPF  Kind = "bpf"
+)
 
 // Kernel identifies a build.
 type Kernel struct {
@@ -115,9 +118,17 @@ func (c *Campaign) Checkpoint(counts Counts, effort Effort) error {
 		}
 		w.exec(`INSERT OR REPLACE INTO sketches SELECT ?, id, ? FROM node`, c.kernel, inputs)
 		w.exec(`INSERT OR REPLACE INTO flaky VALUES (?, ?, ?)`, c.kernel, c.kind, flaky)
-		w.exec(`UPDATE campaigns SET programs = ?, calls = ?, seconds = ? WHERE id = ?`,
-			int64(effort.Programs), int64(effort.Calls), effort.Seconds, c.id)
+		c.setEffort(w, effort)
 	})
+}
+
+// SetEffort is Checkpoint for a search that keeps no counts.
+func (c *Campaign) SetEffort(effort Effort) error {
+	return c.store.write(func(w *writer) { c.setEffort(w, effort) })
+}
+
+func (c *Campaign) setEffort(w *writer, effort Effort) {
+	w.exec(`UPDATE campaigns SET programs = ?, calls = ?, seconds = ? WHERE id = ?`, int64(effort.Programs), int64(effort.Calls), effort.Seconds, c.id)
 }
 
 // Past sums up the campaigns of one kind.

@@ -2,6 +2,7 @@ package store
 
 import (
 	"database/sql"
+	"slices"
 	"strings"
 	"time"
 
@@ -39,7 +40,7 @@ func (s *Store) SetRarity(id string, r Rarity) error {
 	return s.write(func(w *writer) { w.exec(`INSERT OR IGNORE INTO rarities VALUES (?, ?)`, id, inJSON(&r)) })
 }
 
-// Findings returns every finding, oldest first.
+// Findings returns every finding, by the rank of its kind and then oldest first.
 func (s *Store) Findings() ([]Finding, error) {
 	all := []Finding{}
 	err := s.each(func(rows *sql.Rows) error {
@@ -59,7 +60,15 @@ func (s *Store) Findings() ([]Finding, error) {
 			p.State, p.Detail = Waiting, ""
 		}
 	}
+	slices.SortStableFunc(all, func(a, b Finding) int { return a.Kind.Rank() - b.Kind.Rank() })
 	return all, err
+}
+
+// CountAgain adds to the count of a stored finding, without evidence.
+func (s *Store) CountAgain(id string, times int, now time.Time) error {
+	return s.write(func(w *writer) {
+		w.exec(`UPDATE findings SET count = count + ?, last_seen = ? WHERE id = ?`, times, now.Unix(), id)
+	})
 }
 
 // Finding returns the one finding whose id starts with prefix.

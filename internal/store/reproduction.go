@@ -47,7 +47,8 @@ func (p Progress) Rate() string {
 // Reproduction is a finding's reproducers, as far as they have been made.
 type Reproduction struct {
 	Progress
-	// Program is as repro.Case writes it. C is set only once it has given the crash in a VM.
+	// Program is as repro.Case writes it, and C is set only once it has given the crash in a VM.
+	// For an eBPF program they are its listing and its loader, which has not run until Boots says so.
 	Program, C []byte
 }
 

@@ -62,9 +62,14 @@ func NewSighting(o *job.Outage, k Kernel, m Machine, now time.Time) (Sighting, b
 	return s, crashed
 }
 
-// AddSighting stores a new finding, or counts a known one again, and returns which that is.
+// AddSighting stores a new crash, or counts a known one again, and returns which that is.
 func (s *Store) AddSighting(seen Sighting) (f finding.Finding, isNew bool, err error) {
-	f = finding.New(finding.Crash, seen.Report.Title)
+	return s.AddSightingOf(finding.Crash, seen)
+}
+
+// AddSightingOf is AddSighting for any kind of finding.
+func (s *Store) AddSightingOf(kind finding.Kind, seen Sighting) (f finding.Finding, isNew bool, err error) {
+	f = finding.New(kind, seen.Report.Title)
 	kernel, key := seen.Kernel.BuildID, seen.Report.Key
 	err = s.write(func(w *writer) {
 		w.addKernel(seen.Kernel)

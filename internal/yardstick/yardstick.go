@@ -20,6 +20,8 @@ import (
 var (
 	//go:embed planted.patch
 	patch []byte
+	//go:embed verifier.patch
+	verifierPatch []byte
 	//go:embed triggers/*.syz
 	triggers embed.FS
 )
@@ -76,7 +78,23 @@ func Cmdline(bugs ...Bug) string {
 }
 
 // Spec describes the default kernel with the bugs planted. It writes the patch to the cache.
-func Spec() (kernel.Spec, error) {
+func Spec() (kernel.Spec, error) { return specWith(patch) }
+
+// VerifierBugs returns those of VerifierSpec. They have no Title, since each can show in several ways.
+func VerifierBugs() []Bug {
+	return []Bug{
+		{Name: "mov32", Class: "a 32-bit move of a constant extends its sign"},
+		{Name: "nullable", Class: "arithmetic on a pointer that may be null"},
+		{Name: "spill", Class: "a narrow spill makes its neighbours readable"},
+		{Name: "backtrack", Class: "a fetching atomic operation is not traced back"},
+		{Name: "and32", Class: "a 32-bit AND of known operands keeps old bounds"},
+	}
+}
+
+// VerifierSpec is Spec for the bugs of the eBPF verifier.
+func VerifierSpec() (kernel.Spec, error) { return specWith(verifierPatch) }
+
+func specWith(patch []byte) (kernel.Spec, error) {
 	// By content, so that two versions of Quern can share a cache.
 	dir, err := cachedir.Path("yardstick", fmt.Sprintf("%.8x", sha256.Sum256(patch)))
 	if err != nil {
@@ -84,7 +102,7 @@ func Spec() (kernel.Spec, error) {
 	}
 	path := filepath.Join(dir, "planted.patch")
 	if old, err := os.ReadFile(path); err != nil || !bytes.Equal(old, patch) {
-		if err := writePatch(path); err != nil {
+		if err := writePatch(path, patch); err != nil {
 			return kernel.Spec{}, fmt.Errorf("cannot write the patch of planted bugs: %w", err)
 		}
 	}
@@ -92,7 +110,7 @@ func Spec() (kernel.Spec, error) {
 }
 
 // writePatch renames the file into place, since another process may be reading it.
-func writePatch(path string) error {
+func writePatch(path string, patch []byte) error {
 	f, err := os.CreateTemp(filepath.Dir(path), "partial-*")
 	if err != nil {
 		return err

@@ -20,6 +20,15 @@ var caseStart = regexp.MustCompile(`(?m)^[>\s\x{feff}]*-- *asm\s*$`)
 // IsCase reports whether text is in the form of the conformance suite.
 func IsCase(text string) bool { return caseStart.MatchString(text) }
 
+// ParseText reads a file of that suite, or else a listing.
+func ParseText(file, text string) (*Case, error) {
+	if IsCase(text) {
+		return ParseCase(file, text)
+	}
+	p, err := Parse(file, text)
+	return &Case{Program: p}, err
+}
+
 // ParseCase reads the sections asm, mem and result.
 func ParseCase(file, text string) (*Case, error) {
 	a := &assembler{file: file, labels: map[string]int{}, Program: Program{Type: Plain, Privilege: Admin}}

@@ -32,6 +32,7 @@ func outsideBounds(p *isa.Program, log *vlog.Log, inputs []rules.Input) (found *
 		if way < 0 {
 			if i.IsBranch() && len(at.Next) > 0 {
 				report("rules out a possible way of", "The run goes on to %d, which the verifier holds impossible.", pc)
+				found.Logged = log.Summary
 			}
 			return false
 		}
@@ -39,6 +40,7 @@ func outsideBounds(p *isa.Program, log *vlog.Log, inputs []rules.Input) (found *
 			fact, logged := at.Next[way].Registers()[r]
 			if n, isNumber := regs[r].Number(); logged && isNumber && fact.Kind == vlog.Scalar && !fact.Admits(n) {
 				report("has wrong bounds after", "Afterwards r%d is %#x, but the verifier has %s.", r, n, fact.Text)
+				found.Logged = "=" + fact.Text
 				return false
 			}
 		}

@@ -51,7 +51,13 @@ type Judgement struct {
 	Detail  string
 	PC      int
 	Witness []rules.Input
+	// Logged is what is wrong in the verifier's log, if the verdict is not. Result is the right one of a WrongResult.
+	Logged string
+	Result uint32
 }
+
+// Contradiction starts the line with which the verifier reports that its own bounds leave no value.
+const Contradiction = "REG INVARIANTS VIOLATION"
 
 // Judge is not safe for concurrent use.
 type Judge struct {
@@ -75,6 +81,7 @@ func (j *Judge) Compare(t trial.Trial, reply *trial.Reply) Judgement {
 	if len(log.Contradictions) > 0 && !found.Outcome.Unsound() {
 		c := log.Contradictions[0]
 		found.Outcome, found.PC, found.Detail, found.Witness = WrongBounds, c.PC, "The verifier says: "+c.Text, nil
+		found.Logged = Contradiction
 		found.Title = "verifier's bounds contradict each other after " + operation(t.Program.Insns[c.PC])
 	}
 	return found
@@ -90,8 +97,8 @@ func (j *Judge) accepted(t trial.Trial, reply *trial.Reply, log *vlog.Log) Judge
 		found.Outcome = Undecided
 	case oracle.Unsafe:
 		runs = [][]rules.Input{v.Witness}
-		found = Judgement{AcceptedUnsafe, v, fmt.Sprintf("verifier accepts %s that breaks %s", subject(p.Insns[v.PC]), v.Rule),
-			fmt.Sprintf("It breaks %s: %s.", v.Rule, v.Detail), v.PC, v.Witness}
+		found = Judgement{Outcome: AcceptedUnsafe, Verdict: v, PC: v.PC, Witness: v.Witness, Detail: fmt.Sprintf("It breaks %s: %s.", v.Rule, v.Detail),
+			Title: fmt.Sprintf("verifier accepts %s that breaks %s", subject(p.Insns[v.PC]), v.Rule)}
 	}
 	if t.LogLevel == 2 && !reply.LogCut {
 		for _, inputs := range runs {
@@ -107,8 +114,8 @@ func (j *Judge) accepted(t trial.Trial, reply *trial.Reply, log *vlog.Log) Judge
 	if reply.Ran && found.Title == "" {
 		if run := interp.Run(p, interp.Options{Scene: *t.Scene}); Comparable(run) && uint32(run.Result) != reply.Result {
 			how := map[bool]string{true: "with", false: "without"}[reply.JIT]
-			return Judgement{WrongResult, v, "program gives a wrong result " + how + " the JIT",
-				fmt.Sprintf("The kernel returns %#x, and not %#x.", reply.Result, uint32(run.Result)), run.PC, run.Inputs}
+			return Judgement{Outcome: WrongResult, Verdict: v, Title: "program gives a wrong result " + how + " the JIT", PC: run.PC, Witness: run.Inputs,
+				Detail: fmt.Sprintf("The kernel returns %#x, and not %#x.", reply.Result, uint32(run.Result)), Result: uint32(run.Result)}
 		}
 	}
 	return found
@@ -154,6 +161,7 @@ func (j *Judge) rejected(p *isa.Program, reply *trial.Reply, log *vlog.Log) Judg
 		found.Detail = said + " No input makes the program break a rule."
 	case !byPolicy && v.PC != at && v.Reached != nil && v.Reached[at]:
 		found.Outcome, found.Title, found.Witness = OtherReason, "verifier blames a safe instruction of an unsafe program", v.Witness
+		found.Logged = complaint[len(complaint)-1]
 		found.Detail = fmt.Sprintf("%s That instruction is safe, but %d breaks %s: %s.", said, v.PC, v.Rule, v.Detail)
 	}
 	return found

@@ -3,6 +3,7 @@ package oracle
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -39,6 +40,8 @@ type Oracle struct {
 	Solver Solver
 	Limits Limits
 	Rand   *rand.Rand
+	// Done, once closed, ends each search at its next path.
+	Done <-chan struct{}
 	// Spent adds up over its life.
 	Spent Spent
 }
@@ -188,13 +191,13 @@ func (s *search) replay(v *Verdict, end rules.Ending, inputs []rules.Input, at i
 	case run.Fate == rules.Broke && run.Rule == end.Rule && run.PC == end.PC:
 		v.convict(run, at)
 	default:
-		s.doubt(fmt.Sprintf("%s: the specification breaks %s at %d, but the interpreter %s at %d", Disagreement, end.Rule, end.PC,
+		s.doubt(fmt.Sprintf("%v: the specification breaks %s at %d, but the interpreter %s at %d", ErrDisagreement, end.Rule, end.PC,
 			cmp.Or(string(run.Rule), "nothing"), run.PC))
 	}
 }
 
-// Disagreement starts the Doubt of a verdict on which the two semantics differ.
-const Disagreement = "a fault in Quern"
+// ErrDisagreement says that the two semantics differ. Its text starts the Doubt of such a verdict.
+var ErrDisagreement = errors.New("a fault in Quern")
 
 // CheckSample judges only the last instruction of a sample's path, in any state that the sample allows. So
 // Safe speaks of that one instruction, and Unsafe of a state that the program may never have.
@@ -238,7 +241,7 @@ func (o *Oracle) Follow(p *isa.Program, inputs []rules.Input, verbatim bool) (ru
 	case err != nil:
 		return end, 0, err
 	case !sat:
-		return end, 0, fmt.Errorf("%s: the solver takes another path", Disagreement)
+		return end, 0, fmt.Errorf("%w: the solver takes another path", ErrDisagreement)
 	}
 	return end, append(values, 0)[0], nil
 }

@@ -62,6 +62,15 @@ func (o *Oracle) newSearch(p *isa.Program, sample *spec.Sample) *search {
 		vars: map[rules.Key]*term.Term{}, answers: map[string]answer{}, decided: map[*term.Term]bool{}}
 }
 
+func (s *search) isLate() bool {
+	select {
+	case <-s.Done:
+		return true
+	default:
+		return time.Now().After(s.deadline)
+	}
+}
+
 func (s *search) doubt(why string) {
 	if s.doubted == "" {
 		s.doubted = why
@@ -106,7 +115,7 @@ func (s *search) Step(pc int) bool {
 	}
 	s.reached[pc] = true
 	s.steps++
-	return s.steps <= s.Limits.Steps && (s.steps%256 != 0 || time.Now().Before(s.deadline))
+	return s.steps <= s.Limits.Steps && (s.steps%256 != 0 || !s.isLate())
 }
 
 func (s *search) run(model term.Model) (rules.Ending, *term.Term) {
@@ -155,7 +164,7 @@ func (s *search) paths(yield func(rules.Ending) bool) {
 			case count >= s.Limits.Paths:
 				s.doubt(fmt.Sprintf("there are more than %d paths", s.Limits.Paths))
 				return
-			case time.Now().After(s.deadline):
+			case s.isLate():
 				s.doubt(fmt.Sprintf("its paths take longer than %v", s.Limits.Total))
 				return
 			}

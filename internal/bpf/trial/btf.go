@@ -6,14 +6,14 @@ import (
 	"github.com/quern-fuzz/quern/internal/bpf/isa"
 )
 
-// The IDs of the types in lockBTF.
+// The IDs of the types in LockBTF.
 const (
-	btfKey   = 1
-	btfValue = 2
+	BTFKey   = 1
+	BTFValue = 2
 )
 
-// lockBTF describes a map's key and value, which is how the kernel learns where its lock is.
-func lockBTF(m isa.Map) []byte {
+// LockBTF describes a map's key and value, which is how the kernel learns where its lock is.
+func LockBTF(m isa.Map) []byte {
 	word := &btf.Int{Name: "int", Size: 4, Encoding: btf.Signed}
 	var key btf.Type = &btf.Struct{Name: "key", Size: m.Key}
 	if m.Kind == isa.Array {

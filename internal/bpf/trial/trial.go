@@ -116,7 +116,7 @@ func (t Trial) encode() ([]byte, error) {
 	}
 	if t.Scene != nil {
 		h.FrameAt, h.FrameSize = add(t.Scene.Frame)
-		h.ContextAt, h.ContextSize = add(t.context())
+		h.ContextAt, h.ContextSize = add(t.Context())
 	}
 	for i, m := range p.Maps {
 		if m.Kind == isa.Other {
@@ -125,10 +125,10 @@ func (t Trial) encode() ([]byte, error) {
 		mh := &maps[i]
 		*mh = mapHeader{Type: m.Kind.Number(), Key: m.Key, Value: m.Value, Entries: m.Entries, Flags: mapFlags(m)}
 		if m.HasLock {
-			mh.BTFAt, mh.BTFSize = add(lockBTF(m))
-			mh.BTFKey, mh.BTFValue = btfKey, btfValue
+			mh.BTFAt, mh.BTFSize = add(LockBTF(m))
+			mh.BTFKey, mh.BTFValue = BTFKey, BTFValue
 		}
-		if value := t.firstValue(m); value != nil {
+		if value := t.FirstValue(m); value != nil {
 			mh.KeyAt, _ = add(make([]byte, m.Key))
 			mh.ValueAt, _ = add(value)
 		}
@@ -153,15 +153,16 @@ func mapFlags(m isa.Map) (flags uint32) {
 	return flags
 }
 
-func (t Trial) context() []byte {
+// Context returns what a run on the Scene is given as its context.
+func (t Trial) Context() []byte {
 	if t.Program.Type == isa.XDP {
 		return nil
 	}
 	return t.Scene.Context[:]
 }
 
-// firstValue returns what a map gets under the key 0, if anything.
-func (t Trial) firstValue(m isa.Map) []byte {
+// FirstValue returns what a map gets under the key 0, if anything.
+func (t Trial) FirstValue(m isa.Map) []byte {
 	switch {
 	case m.Frozen != "":
 		return []byte(m.Frozen)
@@ -229,4 +230,14 @@ func (t Trial) Run(ctx context.Context, vms job.Executor) (*Reply, error) {
 	return &Reply{Errno: syscall.Errno(h.LoadError), Log: string(output[n:][:h.LogSize]), LogCut: h.LogCut != 0,
 		Ran: t.Scene != nil && h.LoadError == 0 && h.RunError == 0, JIT: h.Jitted != 0, Result: h.Result,
 		Trace: call.Trace, Elapsed: result.Elapsed}, nil
+}
+
+// Probe fails unless the VMs can load a program that does nothing.
+func Probe(ctx context.Context, vms job.Executor) error {
+	nothing := &isa.Program{Privilege: isa.Admin, Insns: []isa.Insn{{Op: isa.ALU64 | isa.Mov}, {Op: isa.JMP | isa.Exit}}}
+	reply, err := Trial{Program: nothing, Patient: true}.Run(ctx, vms)
+	if err == nil && !reply.Accepted() {
+		err = fmt.Errorf("the kernel loads no eBPF program: %w; it needs CONFIG_BPF_SYSCALL, and the sandbox none", reply.Errno)
+	}
+	return err
 }

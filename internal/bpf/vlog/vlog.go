@@ -32,6 +32,8 @@ type Log struct {
 	Complaint []string
 	// Contradictions are where it found that its own bounds left no value.
 	Contradictions []Contradiction
+	// Summary says how many instructions it processed.
+	Summary string
 }
 
 // Contradiction is a line of "REG INVARIANTS VIOLATION".
@@ -50,7 +52,7 @@ type parser struct {
 
 // Lines that say nothing of the path or the verdict.
 var noise = []string{
-	"mark_precise:", "func#", "processed ", "verification time", "stack depth", "caller:", "callee:", "returning from callee", "to caller at",
+	"mark_precise:", "func#", "verification time", "stack depth", "caller:", "callee:", "returning from callee", "to caller at",
 	"frame", "R10=", "propagating ", "parent ", "cur state:", "old state:", "last_idx", "regs=", "Live regs",
 }
 
@@ -73,6 +75,8 @@ func Parse(p *isa.Program, text string) *Log {
 			r.branch(strings.Fields(head), rest)
 		case strings.HasPrefix(line, "REG INVARIANTS VIOLATION") && r.Last != nil:
 			r.Contradictions = append(r.Contradictions, Contradiction{r.Last.PC, line})
+		case strings.HasPrefix(line, "processed "):
+			r.Summary, _, _ = strings.Cut(line, " (")
 		case line != "" && line[0] != ' ' && !slices.ContainsFunc(noise, func(start string) bool { return strings.HasPrefix(line, start) }):
 			r.Complaint = append(r.Complaint, line)
 		}

@@ -1,0 +1,119 @@
+package hunt
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/quern-fuzz/quern/internal/bpf/interp"
+	"github.com/quern-fuzz/quern/internal/bpf/isa"
+	"github.com/quern-fuzz/quern/internal/bpf/judge"
+	"github.com/quern-fuzz/quern/internal/bpf/trial"
+	"github.com/quern-fuzz/quern/internal/bpf/writeup"
+	"github.com/quern-fuzz/quern/internal/finding"
+	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/internal/store"
+)
+
+// minimizeLimit is how long a finding is made shorter.
+const minimizeLimit = time.Minute
+
+// takeUp reports whether no worker has had a finding yet, and else counts it.
+func (h *Hunt) takeUp(f finding.Finding) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	times, taken := h.repeats[f]
+	if taken {
+		times++
+	}
+	h.repeats[f] = times
+	return !taken
+}
+
+// file stores the first case of each title in its shortest form, and counts the others.
+func (w *worker) file(ctx context.Context, c writeup.Case) error {
+	f := finding.New(c.Kind(), c.Title)
+	if w.Suppressions.Match(finding.Report{Title: c.Title, Text: c.Detail}) || !w.takeUp(f) {
+		return nil
+	}
+	start := time.Now()
+	if seen, err := w.Store.Sightings(f.ID); err == nil && seen[0].Kernel.BuildID == w.Kernel.BuildID && seen[0].Machine.Equal(w.Machine) {
+		w.takeUp(f)
+		w.announce(f, seen[0].Report, false)
+		return nil
+	}
+	c = w.minimize(ctx, c)
+	seen := store.Sighting{Seen: start, Kernel: w.Kernel, Machine: w.Machine, Report: finding.Report{Title: c.Title, Text: c.Report()}, Log: []byte(c.Reply.Log)}
+	return w.keep(c, seen, time.Since(start))
+}
+
+// minimize returns what it has if it is stopped.
+func (w *worker) minimize(ctx context.Context, c writeup.Case) writeup.Case {
+	ctx, cancel := context.WithTimeout(ctx, minimizeLimit)
+	defer cancel()
+	defer func(sampling bool) { w.judge.Sampling = sampling }(w.judge.Sampling)
+	w.judge.Sampling = false
+	if c.Outcome != judge.WrongResult {
+		c.Scene = nil
+	}
+	judge.Minimize(c.Program, func(p *isa.Program) bool {
+		t := Test{Trial: c.Trial}
+		t.Program = p
+		if t.Scene != nil && !judge.Comparable(interp.Run(p, interp.Options{Scene: *t.Scene, Steps: longRun})) {
+			return false
+		}
+		if ctx.Err() != nil || w.runsLong(p, interp.Outcome{}) || w.test(ctx, &t) != nil || t.Title != c.Title || t.Outcome != c.Outcome {
+			return false
+		}
+		c = writeup.Case{Trial: t.Trial, Reply: t.Reply, Judgement: t.Judgement}
+		return true
+	})
+	return c
+}
+
+// fileCrash stores the crash that the last trial caused, if any. It is not minimized, since each step would
+// take a boot.
+func (w *worker) fileCrash(t trial.Trial) error {
+	outages := w.session.Outages()
+	i := slices.IndexFunc(outages, func(o *job.Outage) bool { return o.Running == w.last })
+	if i < 0 {
+		return nil
+	}
+	seen, crashed := store.NewSighting(outages[i], w.Kernel, w.Machine, time.Now())
+	if !crashed || w.Suppressions.Match(seen.Report) || !w.takeUp(finding.New(finding.Crash, seen.Report.Title)) {
+		return nil
+	}
+	// No description but the trial's own can read the history.
+	seen.History = nil
+	return w.keep(writeup.Case{Trial: t, Judgement: judge.Judgement{Title: seen.Report.Title}}, seen, 0)
+}
+
+func (h *Hunt) keep(c writeup.Case, seen store.Sighting, took time.Duration) error {
+	seen.Program = []byte(c.Program.Text())
+	f, isNew, err := h.Store.AddSightingOf(c.Kind(), seen)
+	if err != nil {
+		return err
+	}
+	old, err := h.Store.Reproduction(f.ID)
+	if err == nil && (f.Kind != finding.Crash || old.Calls == 0) {
+		_, err = h.Store.SetReproduction(f.ID, store.Reproduction{Program: seen.Program, C: c.C(h.Kernel.Release, h.Machine.Cmdline),
+			Progress: store.Progress{State: store.Done, Calls: 1, Seconds: took.Seconds()}})
+	}
+	if err == nil {
+		h.announce(f, seen.Report, isNew)
+	}
+	return err
+}
+
+func (h *Hunt) announce(f finding.Finding, report finding.Report, isNew bool) {
+	h.mu.Lock()
+	if !slices.Contains(h.stats.Findings, f) {
+		h.stats.Findings = append(slices.Clip(h.stats.Findings), f)
+	}
+	grave := slices.DeleteFunc(slices.Clone(h.stats.Findings), func(f finding.Finding) bool { return f.Kind == finding.Imprecise })
+	if h.Findings > 0 && len(grave) >= h.Findings {
+		h.end()
+	}
+	h.mu.Unlock()
+	h.Found(f, report, isNew)
+}
