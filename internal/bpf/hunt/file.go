@@ -8,6 +8,7 @@ import (
 	"github.com/quern-fuzz/quern/internal/bpf/interp"
 	"github.com/quern-fuzz/quern/internal/bpf/isa"
 	"github.com/quern-fuzz/quern/internal/bpf/judge"
+	"github.com/quern-fuzz/quern/internal/bpf/oracle"
 	"github.com/quern-fuzz/quern/internal/bpf/trial"
 	"github.com/quern-fuzz/quern/internal/bpf/writeup"
 	"github.com/quern-fuzz/quern/internal/finding"
@@ -15,8 +16,12 @@ import (
 	"github.com/quern-fuzz/quern/internal/store"
 )
 
-// minimizeLimit is how long a finding is made shorter.
-const minimizeLimit = time.Minute
+const (
+	// minimizeLimit is how long a finding is made shorter.
+	minimizeLimit = time.Minute
+	// After so many cases of a title have turned out to be of others, the next keeps it.
+	maxRegroups = 20
+)
 
 // takeUp reports whether no worker has had a finding yet, and else counts it.
 func (h *Hunt) takeUp(f finding.Finding) bool {
@@ -33,7 +38,7 @@ func (h *Hunt) takeUp(f finding.Finding) bool {
 // file stores the first case of each title in its shortest form, and counts the others.
 func (w *worker) file(ctx context.Context, c writeup.Case) error {
 	f := finding.New(c.Kind(), c.Title)
-	if w.Suppressions.Match(finding.Report{Title: c.Title, Text: c.Detail}) || !w.takeUp(f) {
+	if w.isSuppressed(c) || !w.takeUp(f) {
 		return nil
 	}
 	start := time.Now()
@@ -42,13 +47,43 @@ func (w *worker) file(ctx context.Context, c writeup.Case) error {
 		w.announce(f, seen[0].Report, false)
 		return nil
 	}
-	c = w.minimize(ctx, c)
-	seen := store.Sighting{Seen: start, Kernel: w.Kernel, Machine: w.Machine, Report: finding.Report{Title: c.Title, Text: c.Report()}, Log: []byte(c.Reply.Log)}
-	return w.keep(c, seen, time.Since(start))
+	// The cause of a rejection is a guess, which the shortest program that is rejected alike may overturn.
+	same := func(t Test) bool { return t.Title == c.Title }
+	if c.Outcome == judge.RejectedSafe && w.mayRegroup(f) {
+		complaint := judge.Wording(c.Program, c.Reply)
+		same = func(t Test) bool { return judge.Wording(t.Program, t.Reply) == complaint }
+	}
+	short := w.minimize(ctx, c, same)
+	if short.Title != c.Title {
+		w.putDown(f)
+		if w.isSuppressed(short) || !w.takeUp(finding.New(f.Kind, short.Title)) {
+			return nil
+		}
+	}
+	return w.keep(short, store.Sighting{Seen: start, Kernel: w.Kernel, Machine: w.Machine, Log: []byte(short.Reply.Log),
+		Report: finding.Report{Title: short.Title, Text: short.Report()}}, time.Since(start))
+}
+
+func (h *Hunt) isSuppressed(c writeup.Case) bool {
+	return h.Suppressions.Match(finding.Report{Title: c.Title, Text: c.Detail})
+}
+
+// putDown leaves a finding for the next case of it.
+func (h *Hunt) putDown(f finding.Finding) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	delete(h.repeats, f)
+	h.regrouped[f]++
+}
+
+func (h *Hunt) mayRegroup(f finding.Finding) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.regrouped[f] < maxRegroups
 }
 
 // minimize returns what it has if it is stopped.
-func (w *worker) minimize(ctx context.Context, c writeup.Case) writeup.Case {
+func (w *worker) minimize(ctx context.Context, c writeup.Case, same func(Test) bool) writeup.Case {
 	ctx, cancel := context.WithTimeout(ctx, minimizeLimit)
 	defer cancel()
 	defer func(sampling bool) { w.judge.Sampling = sampling }(w.judge.Sampling)
@@ -62,7 +97,11 @@ func (w *worker) minimize(ctx context.Context, c writeup.Case) writeup.Case {
 		if t.Scene != nil && !judge.Comparable(interp.Run(p, interp.Options{Scene: *t.Scene, Steps: longRun})) {
 			return false
 		}
-		if ctx.Err() != nil || w.runsLong(p, interp.Outcome{}) || w.test(ctx, &t) != nil || t.Title != c.Title || t.Outcome != c.Outcome {
+		// A concrete run is a hundred times as quick as a load.
+		if c.Outcome == judge.RejectedSafe && w.judge.Try(p, oracle.Anywhere).Answer == oracle.Unsafe {
+			return false
+		}
+		if ctx.Err() != nil || w.runsLong(p, interp.Outcome{}) || w.test(ctx, &t) != nil || t.Outcome != c.Outcome || !same(t) {
 			return false
 		}
 		c = writeup.Case{Trial: t.Trial, Reply: t.Reply, Judgement: t.Judgement}

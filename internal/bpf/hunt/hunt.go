@@ -117,12 +117,13 @@ type Hunt struct {
 	stopped bool
 	drawn   uint64
 	// repeats has each finding that a worker has taken up, with the times that are not yet stored.
-	repeats map[finding.Finding]int
+	repeats   map[finding.Finding]int
+	regrouped map[finding.Finding]int
 }
 
 // New records the start of a campaign, and starts no VM.
 func New(cfg Config) (*Hunt, error) {
-	h := &Hunt{Config: cfg, ended: make(chan struct{}), repeats: map[finding.Finding]int{}}
+	h := &Hunt{Config: cfg, ended: make(chan struct{}), repeats: map[finding.Finding]int{}, regrouped: map[finding.Finding]int{}}
 	h.end = sync.OnceFunc(func() { close(h.ended) })
 	h.stats = Stats{Outcomes: map[judge.Outcome]uint64{}, Findings: []finding.Finding{}, VerifierBlocks: len(cfg.Verifier)}
 	var err error

@@ -170,10 +170,7 @@ func (c *cpu) draw(key rules.Key, bits int, scene fact) uint64 {
 
 func (c *cpu) get(r isa.Reg) Word {
 	if !c.regs[r].set {
-		if c.guarded() {
-			c.broke(rules.Initialised, "r%d has not been written", r)
-		}
-		c.regs[r] = number(c.draw(c.here(rules.Register, int(r)), 64, fact{}))
+		c.broke(rules.Written, "r%d has not been written", r)
 	}
 	return c.regs[r]
 }

@@ -109,6 +109,8 @@ func formatALU(i Insn) string {
 
 func formatJump(i Insn) string {
 	switch {
+	case i.IsExit() && i.Off != 0:
+		return ""
 	case i.IsExit():
 		return "exit"
 	case i.CallsHelper():

@@ -1,7 +1,7 @@
 package isa
 
 // Defined reports whether the instruction at the start of insns is one of RFC 9669 or of Linux, with its
-// unused fields zero.
+// unused fields zero. Linux ignores the offset of an exit.
 func Defined(insns []Insn) bool {
 	i := insns[0]
 	if i.Dst > R10 || i.Src > R10 {
@@ -52,7 +52,7 @@ func definedJump(i Insn) bool {
 	case Call:
 		return i.Op == JMP|Call && i.Dst == 0 && (i.Src == kernelFunction || i.Src <= Local && i.Off == 0)
 	case Exit:
-		return i == Insn{Op: JMP | Exit}
+		return i == Insn{Op: JMP | Exit, Off: i.Off}
 	case MayGoto:
 		return i == Insn{Op: JMP | MayGoto, Off: i.Off}
 	}

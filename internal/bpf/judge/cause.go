@@ -7,6 +7,7 @@ import (
 
 	"github.com/quern-fuzz/quern/internal/bpf/isa"
 	"github.com/quern-fuzz/quern/internal/bpf/rules"
+	"github.com/quern-fuzz/quern/internal/bpf/trial"
 	"github.com/quern-fuzz/quern/internal/bpf/vlog"
 )
 
@@ -18,6 +19,7 @@ var statedCauses = []struct {
 	{regexp.MustCompile(`prohibited|tried to subtract pointer|partial copy|sign-extension part|invalid size of register|corrupt spilled|leak|not a known value|unexpected pointer`),
 		"a pointer may become a number in some ways and not in others"},
 	{regexp.MustCompile(`_or_null`), "a result that cannot be null is taken as nullable"},
+	{regexp.MustCompile(`var-offset stack write`), "a store at a variable offset is refused on a stack that is not yet written"},
 	{regexp.MustCompile(`infinite loop`), "a loop is taken as endless"},
 }
 
@@ -174,4 +176,11 @@ func (v visit) feeds(regs *[16]bool, slots map[int]bool) bool {
 		return true
 	}
 	return false
+}
+
+var digits = regexp.MustCompile(`-?\d+`)
+
+// Wording returns the verifier's complaint without its numbers.
+func Wording(p *isa.Program, reply *trial.Reply) string {
+	return digits.ReplaceAllString(strings.Join(vlog.Parse(p, reply.Log).Complaint, "\n"), "")
 }

@@ -28,7 +28,7 @@ const (
 	Undecided Outcome = "unknown"
 )
 
-// The findings. All but the last two are of soundness.
+// The findings. The first three are of soundness.
 const (
 	AcceptedUnsafe Outcome = "accepted-unsafe"
 	WrongBounds    Outcome = "wrong-bounds"
@@ -36,6 +36,8 @@ const (
 	RejectedSafe   Outcome = "rejected-safe"
 	// OtherReason: both reject, but the instruction that the verifier blames is safe.
 	OtherReason Outcome = "other-reason"
+	// DeadPath: the verifier's bounds leave no value, on a path that no run has taken.
+	DeadPath Outcome = "dead-path"
 )
 
 // Unsound reports whether the kernel believed or did something false.
@@ -56,9 +58,6 @@ type Judgement struct {
 	Result uint32
 }
 
-// Contradiction starts the line with which the verifier reports that its own bounds leave no value.
-const Contradiction = "REG INVARIANTS VIOLATION"
-
 // Judge is not safe for concurrent use.
 type Judge struct {
 	*oracle.Oracle
@@ -74,42 +73,30 @@ func (j *Judge) Compare(t trial.Trial, reply *trial.Reply) Judgement {
 	log := vlog.Parse(t.Program, reply.Log)
 	var found Judgement
 	if reply.Accepted() {
-		found = j.accepted(t, reply, log)
+		found = j.accepted(t, reply)
 	} else {
 		found = j.rejected(t.Program, reply, log)
 	}
-	if len(log.Contradictions) > 0 && !found.Outcome.Unsound() {
-		c := log.Contradictions[0]
-		found.Outcome, found.PC, found.Detail, found.Witness = WrongBounds, c.PC, "The verifier says: "+c.Text, nil
-		found.Logged = Contradiction
-		found.Title = "verifier's bounds contradict each other after " + operation(t.Program.Insns[c.PC])
+	if t.LogLevel == 2 && !reply.LogCut {
+		found = withBounds(t.Program, log, reply.Accepted(), found)
+	}
+	if c := log.Contradicted; c != nil && found.Title == "" {
+		return Judgement{Outcome: DeadPath, Verdict: found.Verdict, PC: c.PC, Detail: "The verifier says: " + c.Contradiction, Logged: vlog.ContradictionStart,
+			Title: "verifier follows a path until its bounds contradict each other"}
 	}
 	return found
 }
 
-func (j *Judge) accepted(t trial.Trial, reply *trial.Reply, log *vlog.Log) Judgement {
+func (j *Judge) accepted(t trial.Trial, reply *trial.Reply) Judgement {
 	p := t.Program
 	v := j.Check(p, oracle.Anywhere)
 	found := Judgement{Outcome: BothAccept, Verdict: v}
-	runs := v.Runs
 	switch v.Answer {
 	case oracle.Unknown:
 		found.Outcome = Undecided
 	case oracle.Unsafe:
-		runs = [][]rules.Input{v.Witness}
 		found = Judgement{Outcome: AcceptedUnsafe, Verdict: v, PC: v.PC, Witness: v.Witness, Detail: fmt.Sprintf("It breaks %s: %s.", v.Rule, v.Detail),
 			Title: fmt.Sprintf("verifier accepts %s that breaks %s", subject(p.Insns[v.PC]), v.Rule)}
-	}
-	if t.LogLevel == 2 && !reply.LogCut {
-		for _, inputs := range runs {
-			// A wrong bound is the cause of whatever follows, so it names the finding.
-			if stray := outsideBounds(p, log, inputs); stray != nil && v.Answer == oracle.Unsafe {
-				found.Title, found.Detail = stray.Title, fmt.Sprintf("%s Before that, at %d: %s", found.Detail, stray.PC, stray.Detail)
-			} else if stray != nil {
-				stray.Verdict = v
-				return *stray
-			}
-		}
 	}
 	if reply.Ran && found.Title == "" {
 		if run := interp.Run(p, interp.Options{Scene: *t.Scene}); Comparable(run) && uint32(run.Result) != reply.Result {
@@ -144,7 +131,7 @@ func (j *Judge) rejected(p *isa.Program, reply *trial.Reply, log *vlog.Log) Judg
 	if settled := v.Answer == oracle.Unsafe && (byPolicy || v.PC == at); !settled {
 		if j.Sampling && !byPolicy && !reply.LogCut {
 			if sample := log.Sample(p, SampleSteps); sample != nil && j.CheckSample(p, sample) == oracle.Unsafe {
-				return Judgement{Outcome: SampleRejects, Verdict: oracle.Verdict{Answer: oracle.Unknown, Doubt: "only a sample was checked"}}
+				return Judgement{Outcome: SampleRejects, Verdict: oracle.Verdict{Answer: oracle.Unknown, Doubt: "only a sample was checked", Runs: v.Runs}}
 			}
 		}
 		v = j.Prove(p, at, v)

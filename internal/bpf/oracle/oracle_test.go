@@ -68,6 +68,7 @@ var verdicts = []struct {
 	{"no such helper", "call 9999", rules.Defined},
 	{"recursion", "f: call f", rules.Depth},
 	{"frame pointer", "r10 += 1", rules.FramePointer},
+	{"register after a call", "r2 = 0|call 7|r0 = r2", rules.Written},
 	{"last byte of the stack", "*(u8 *)(r10 - 512) = 0", ""},
 	{"below the stack", "*(u8 *)(r10 - 513) = 0", rules.Bounds},
 	{"returned frame", "call f|r0 = *(u8 *)(r0 - 1)|goto out|f: r0 = r10|exit", rules.Live},

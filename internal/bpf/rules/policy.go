@@ -59,7 +59,7 @@ var Policies = []Policy{
 			h := HelperOf(i.Imm)
 			return i.CallsHelper() && h != nil && (!h.Types.Has(p.Type) || p.Privilege < h.Needs)
 		})),
-	policy("written-first", "a register is written before it is read, at any privilege", `!read_ok`, nil),
+	policy("one-kind", "an instruction that accesses the context accesses nothing else", `^same insn cannot be used with different`, nil),
 	policy("aligned", "accesses to the stack, and atomic ones, are aligned", `^misaligned`, nil),
 	policy("atomic-place", "the packet is not accessed atomically", `^BPF_ATOMIC stores into R\d+ pkt`, nil),
 	policy("plain-pointer", "the context, a map, the packet's end and an unchecked result are used as they came",

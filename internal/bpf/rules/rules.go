@@ -44,12 +44,17 @@ const (
 	Paired Rule = "resources/paired"
 )
 
-// FramePointer is the one rule of integrity: r10 is never written.
-const FramePointer Rule = "integrity/frame-pointer"
+// Integrity: the registers are used as the machine defines them.
+const (
+	// FramePointer: r10 is never written.
+	FramePointer Rule = "integrity/frame-pointer"
+	// Written: a register is written before it is read. What it holds until then depends on the JIT.
+	Written Rule = "integrity/initialised"
+)
 
 // Data: without CAP_PERFMON, a program learns nothing of the kernel's memory or addresses.
 const (
-	// Initialised: a register or a byte of the stack is written before it is read.
+	// Initialised: a byte of the stack is written before it is read.
 	Initialised Rule = "data/initialised"
 	// Secret: no pointer becomes a number, leaves the stack and registers, or is compared with a number but 0.
 	// Nor is the kernel's memory read by a helper.
@@ -101,7 +106,7 @@ const (
 	Memory Source = iota
 	Result
 	Success
-	Register
+	Sampled
 	Address
 	Length
 	Metadata
@@ -121,7 +126,7 @@ type Input struct {
 }
 
 func (in Input) String() string {
-	what := [...]string{"the memory holds", "the result is", "success is", fmt.Sprintf("the unwritten r%d holds", in.Index),
+	what := [...]string{"the memory holds", "the result is", "success is", "a sampled value is",
 		"the object's address has the bits", "the packet's length is", "the metadata's length is"}[in.Source]
 	where := fmt.Sprintf("at %d", in.PC)
 	switch {

@@ -148,10 +148,7 @@ func (m *machine) input(source rules.Source, bits int) *term.Term {
 }
 
 func (m *machine) read(r isa.Reg) value {
-	if m.regs[r].bits == nil {
-		m.protect(rules.Initialised)
-		m.regs[r].bits = m.path.Input(m.key(rules.Register, int(r)), 64)
-	}
+	m.insist(m.regs[r].bits != nil, rules.Written)
 	return m.regs[r]
 }
 

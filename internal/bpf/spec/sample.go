@@ -38,14 +38,17 @@ func (m *machine) assumed(f vlog.Fact, index int) value {
 	if f.Kind == vlog.MapHandle {
 		return m.handle(int32(f.Map)).at(m.Const(0))
 	}
-	x := m.path.Input(m.key(rules.Register, index), 64)
+	x := m.path.Input(m.key(rules.Sampled, index), 64)
 	x = m.Op(term.Or, 64, m.Op(term.And, 64, x, m.Const(f.Unknown)), m.Const(f.Known))
 	within := m.Const(1)
 	for _, r := range f.Ranges {
 		// One subtraction serves both signs.
 		within = m.Both(within, m.Not(m.Op(term.ULt, r.Width, m.Const(r.Max-r.Min), m.Op(term.Sub, r.Width, x, m.Const(r.Min)))))
 	}
-	if !m.holds(within) {
+	// A value that is outside stands for one that is inside, which spares the search a branch.
+	if inside, found := f.Example(); found {
+		x = m.Ite(within, x, m.Const(inside))
+	} else if !m.holds(within) {
 		panic(rules.Ending{Fate: rules.Exited, PC: m.pc})
 	}
 	offset := m.Plus(x, f.Offset)

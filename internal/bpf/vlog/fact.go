@@ -141,3 +141,17 @@ func (s *Step) assignments(use func(name, value string)) {
 		}
 	}
 }
+
+// Example returns a number that the fact admits, if one is easy to find.
+func (f Fact) Example() (uint64, bool) {
+	candidates := []uint64{f.Known, f.Known | f.Unknown}
+	for _, r := range f.Ranges {
+		candidates = append(candidates, r.Min, r.Max)
+	}
+	for _, n := range candidates {
+		if f.Admits(n) {
+			return n, true
+		}
+	}
+	return 0, false
+}

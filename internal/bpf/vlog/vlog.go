@@ -3,6 +3,8 @@
 package vlog
 
 import (
+	"cmp"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,9 +21,11 @@ type Step struct {
 	Pruned bool
 	// Vague says that Next may not be just the ways on from here: the verifier split the state by cases, or
 	// the log does not tell at which pass of a loop a branch left.
-	Vague     bool
-	states    []string
-	registers map[isa.Reg]Fact
+	Vague bool
+	// Contradiction is the line, if any, in which it found that its bounds left no value here.
+	Contradiction string
+	states        []string
+	registers     map[isa.Reg]Fact
 }
 
 // Log is a parsed log.
@@ -30,17 +34,14 @@ type Log struct {
 	First, Last *Step
 	// Complaint is what it said after that.
 	Complaint []string
-	// Contradictions are where it found that its own bounds left no value.
-	Contradictions []Contradiction
+	// Contradicted is the first step that has a Contradiction.
+	Contradicted *Step
 	// Summary says how many instructions it processed.
 	Summary string
 }
 
-// Contradiction is a line of "REG INVARIANTS VIOLATION".
-type Contradiction struct {
-	PC   int
-	Text string
-}
+// ContradictionStart is how the line of a Contradiction starts.
+const ContradictionStart = "REG INVARIANTS VIOLATION"
 
 type parser struct {
 	Log
@@ -55,6 +56,8 @@ var noise = []string{
 	"mark_precise:", "func#", "verification time", "stack depth", "caller:", "callee:", "returning from callee", "to caller at",
 	"frame", "R10=", "propagating ", "parent ", "cur state:", "old state:", "last_idx", "regs=", "Live regs",
 }
+
+var summary = regexp.MustCompile(`(verification time \d+ usec|processed \d+ insns).*`)
 
 // Parse reads the log of a program. A line that it does not know is a complaint if nothing follows.
 func Parse(p *isa.Program, text string) *Log {
@@ -73,12 +76,13 @@ func Parse(p *isa.Program, text string) *Log {
 			r.state(pc, rest)
 		case strings.HasPrefix(line, "from "):
 			r.branch(strings.Fields(head), rest)
-		case strings.HasPrefix(line, "REG INVARIANTS VIOLATION") && r.Last != nil:
-			r.Contradictions = append(r.Contradictions, Contradiction{r.Last.PC, line})
+		case strings.HasPrefix(line, ContradictionStart) && r.Last != nil:
+			r.Last.Contradiction, r.Contradicted = line, cmp.Or(r.Contradicted, r.Last)
 		case strings.HasPrefix(line, "processed "):
 			r.Summary, _, _ = strings.Cut(line, " (")
 		case line != "" && line[0] != ' ' && !slices.ContainsFunc(noise, func(start string) bool { return strings.HasPrefix(line, start) }):
-			r.Complaint = append(r.Complaint, line)
+			// Some lack their line break.
+			r.Complaint = append(r.Complaint, summary.ReplaceAllString(line, ""))
 		}
 	}
 	return &r.Log

@@ -8,6 +8,7 @@ import (
 
 	"github.com/quern-fuzz/quern/internal/bpf/isa"
 	"github.com/quern-fuzz/quern/internal/bpf/judge"
+	"github.com/quern-fuzz/quern/internal/bpf/vlog"
 )
 
 // Selftest returns a file for test_progs that fails while the kernel has the bug.
@@ -86,7 +87,7 @@ func (c Case) writeExpectations(b *strings.Builder) {
 		b.WriteString("/* Before Linux 6.13 there is no __caps_unpriv. */\n")
 	}
 	fmt.Fprintf(b, "SEC(%q)\n__description(%s)\n", [...]string{"socket", "tc", "xdp"}[p.Type], cString(c.Title))
-	if c.Outcome == judge.AcceptedUnsafe || c.Outcome == judge.OtherReason || c.Outcome == judge.WrongBounds && !c.Reply.Accepted() {
+	if c.Outcome == judge.AcceptedUnsafe || c.Outcome != judge.RejectedSafe && !c.Reply.Accepted() {
 		fmt.Fprintf(b, "__failure%s\n", suffix)
 	} else {
 		fmt.Fprintf(b, "__success%s\n", suffix)
@@ -100,7 +101,7 @@ func (c Case) writeExpectations(b *strings.Builder) {
 	switch {
 	case c.Outcome == judge.WrongResult:
 		b.WriteString("/* The result depends on the packet and the maps, which the C reproducer sets up. */\n")
-	case strings.HasPrefix(c.Logged, judge.Contradiction):
+	case strings.HasPrefix(c.Logged, vlog.ContradictionStart):
 		b.WriteString("__flag(BPF_F_TEST_REG_INVARIANTS)\n")
 	case c.Logged != "":
 		fmt.Fprintf(b, "/* Add a __msg with what is right, which this is not. */\n__log_level(2) // __msg%s(%s)\n", suffix, cString(c.Logged))
