@@ -84,6 +84,7 @@ func Generate(r *rand.Rand, options Options) *isa.Program {
 	}
 	b.emit(isa.Insn{Op: isa.JMP | isa.Exit})
 	p.Insns = b.link()
+	p.DropUnusedMaps()
 	return p
 }
 

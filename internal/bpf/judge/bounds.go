@@ -12,15 +12,15 @@ import (
 
 // withBounds follows the oracle's runs through a whole log. A wrong bound is the cause of whatever else is
 // found, so it names the finding.
-func withBounds(p *isa.Program, log *vlog.Log, accepted bool, found Judgement) Judgement {
+func withBounds(p *isa.Program, log *vlog.Log, found Judgement) Judgement {
 	if found.Outcome == AcceptedUnsafe {
-		if stray := outsideBounds(p, log, accepted, found.Witness); stray != nil {
+		if stray := outsideBounds(p, log, found.Witness); stray != nil {
 			found.Title, found.Detail = stray.Title, fmt.Sprintf("%s Before that, at %d: %s", found.Detail, stray.PC, stray.Detail)
 		}
 		return found
 	}
 	for _, inputs := range found.Verdict.Runs {
-		if stray := outsideBounds(p, log, accepted, inputs); stray != nil {
+		if stray := outsideBounds(p, log, inputs); stray != nil {
 			stray.Verdict = found.Verdict
 			return *stray
 		}
@@ -29,8 +29,8 @@ func withBounds(p *isa.Program, log *vlog.Log, accepted bool, found Judgement) J
 }
 
 // outsideBounds returns a finding if a run leaves what the verifier holds possible. What the log says is true
-// only as far as the path is not pruned. After a rejection it lacks the branches that were put off.
-func outsideBounds(p *isa.Program, log *vlog.Log, accepted bool, inputs []rules.Input) (found *Judgement) {
+// only as far as the path is not pruned.
+func outsideBounds(p *isa.Program, log *vlog.Log, inputs []rules.Input) (found *Judgement) {
 	var at *vlog.Step
 	report := func(what, format string, args ...any) {
 		found = &Judgement{Outcome: WrongBounds, PC: at.PC, Witness: inputs, Detail: fmt.Sprintf(format, args...),
@@ -48,7 +48,7 @@ func outsideBounds(p *isa.Program, log *vlog.Log, accepted bool, inputs []rules.
 		}
 		way := slices.IndexFunc(at.Next, func(s *vlog.Step) bool { return s.PC == pc })
 		if way < 0 {
-			if accepted && i.IsBranch() && len(at.Next) > 0 {
+			if i.IsBranch() && len(at.Next) > 0 {
 				report("rules out a possible way of", "The run goes on to %d, which the verifier holds impossible.", pc)
 				found.Logged = log.Summary
 			}

@@ -77,8 +77,9 @@ func (j *Judge) Compare(t trial.Trial, reply *trial.Reply) Judgement {
 	} else {
 		found = j.rejected(t.Program, reply, log)
 	}
-	if t.LogLevel == 2 && !reply.LogCut {
-		found = withBounds(t.Program, log, reply.Accepted(), found)
+	// After a rejection the log lacks the states that were put off, and those may be the other cases of a value.
+	if reply.Accepted() && t.LogLevel == 2 && !reply.LogCut {
+		found = withBounds(t.Program, log, found)
 	}
 	if c := log.Contradicted; c != nil && found.Title == "" {
 		return Judgement{Outcome: DeadPath, Verdict: found.Verdict, PC: c.PC, Detail: "The verifier says: " + c.Contradiction, Logged: vlog.ContradictionStart,
@@ -131,7 +132,7 @@ func (j *Judge) rejected(p *isa.Program, reply *trial.Reply, log *vlog.Log) Judg
 	if settled := v.Answer == oracle.Unsafe && (byPolicy || v.PC == at); !settled {
 		if j.Sampling && !byPolicy && !reply.LogCut {
 			if sample := log.Sample(p, SampleSteps); sample != nil && j.CheckSample(p, sample) == oracle.Unsafe {
-				return Judgement{Outcome: SampleRejects, Verdict: oracle.Verdict{Answer: oracle.Unknown, Doubt: "only a sample was checked", Runs: v.Runs}}
+				return Judgement{Outcome: SampleRejects, Verdict: oracle.Verdict{Answer: oracle.Unknown, Doubt: "only a sample was checked"}}
 			}
 		}
 		v = j.Prove(p, at, v)

@@ -155,7 +155,12 @@ func (s *search) paths(yield func(rules.Ending) bool) {
 				}
 				differs = s.Both(asked.differs, differs)
 			}
-			open = append(open, question{s.decisions[:n], d.of, differs, s.model})
+			// The other values of an offset wait, since they are many and a broken rule would end the search.
+			if q := (question{s.decisions[:n], d.of, differs, s.model}); d.of.May == 1 {
+				open = append(open, q)
+			} else {
+				open = slices.Insert(open, 0, q)
+			}
 		}
 		for found := false; !found; {
 			switch {

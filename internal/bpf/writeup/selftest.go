@@ -84,7 +84,7 @@ func (c Case) writeExpectations(b *strings.Builder) {
 		suffix = "_unpriv"
 	}
 	if p.Privilege == isa.BPF {
-		b.WriteString("/* Before Linux 6.13 there is no __caps_unpriv. */\n")
+		b.WriteString("/* Linux 6.12 lacks __caps_unpriv. */\n")
 	}
 	fmt.Fprintf(b, "SEC(%q)\n__description(%s)\n", [...]string{"socket", "tc", "xdp"}[p.Type], cString(c.Title))
 	if c.Outcome == judge.AcceptedUnsafe || c.Outcome != judge.RejectedSafe && !c.Reply.Accepted() {
