@@ -27,7 +27,7 @@ func newBenchBPF(out *output) *cobra.Command {
 		Short: "Measure the eBPF oracle",
 		Long: `Run a campaign against the verifier from an empty corpus, and give its verdicts a second for each core, the
 time by stage, the gain from sampling and the verifier's coverage. It writes tests.csv and bpf.svg.
-The ratio is to Beacon's published 0.11 a second. Three flags each measure something else instead.`,
+The ratio is to Beacon's published 0.11 a second. Four flags each measure something else instead.`,
 		Example: "  quern bench bpf --duration 30m --out bpf-bench\n  quern bench bpf --agreement 100000\n  quern bench bpf --selftests\n  quern bench bpf --planted",
 		Args:    cobra.NoArgs,
 	}
@@ -47,7 +47,8 @@ The ratio is to Beacon's published 0.11 a second. Three flags each measure somet
 	planted := flags.Bool("planted", false, "search for each of five planted bugs, in a kernel that is built for it")
 	names := flags.StringSlice("bugs", nil, "with --planted, only the bugs with these `NAMES`")
 	seeds := flags.UintSlice("seeds", []uint{1}, "with --planted, a campaign for each of these `SEEDS`")
-	cmd.MarkFlagsMutuallyExclusive("agreement", "selftests", "planted")
+	other := flags.String("blocks-of", "", "count the verifier's blocks that 'quern fuzz' has reached in the work directory `DIR`")
+	cmd.MarkFlagsMutuallyExclusive("agreement", "selftests", "planted", "blocks-of")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		ctx := cmd.Context()
 		bugs, err := chooseBugs(yardstick.VerifierBugs(), *names)
@@ -68,6 +69,9 @@ The ratio is to Beacon's published 0.11 a second. Three flags each measure somet
 			o.Hunt.Programs = *agreement
 			r, err := verifier.RunAgreement(ctx, o)
 			return out.printUnless(err, agreementResult{r})
+		case *other != "":
+			r, err := verifier.BlocksOf(*other, o.VM.Kernel)
+			return out.printUnless(err, blocksResult{r})
 		case *selftests:
 			r, err := verifier.RunSelftests(ctx, o)
 			return out.printUnless(err, selftestsResult{r})
@@ -134,6 +138,12 @@ func (r speedResult) writeText(w io.Writer) {
 	for _, file := range r.Files {
 		fmt.Fprintln(w, file)
 	}
+}
+
+type blocksResult struct{ verifier.Blocks }
+
+func (r blocksResult) writeText(w io.Writer) {
+	fmt.Fprintf(w, "%d of %d blocks of %s, %.1f%%\n", r.Reached, r.All, hunt.VerifierFile, 100*r.Ratio)
 }
 
 type agreementResult struct{ *verifier.Agreement }

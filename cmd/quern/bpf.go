@@ -114,7 +114,7 @@ The status is 1 if the run breaks a safety rule or leaves the model, or if the f
 	}
 	file := addBPFFile(cmd)
 	seed := cmd.Flags().Uint64("seed", 0, "fill the packet, the context and the maps at random, from `N`")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		c, err := file.read(args[0])
 		if err != nil {
 			return err

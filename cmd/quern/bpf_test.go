@@ -18,7 +18,7 @@ func TestVerifierBugFromFindingToFix(t *testing.T) {
 	k, _ := quern[builtKernel](t, exitDone, "kernel", "build", "--patch", "../../internal/yardstick/verifier.patch")
 	dir := t.TempDir()
 	work, folder := filepath.Join(dir, "work"), filepath.Join(dir, "out")
-	campaign := []string{"bpf", "fuzz", "--kernel", k.Dir, "--workdir", work, "--seed", "1", "--suppress", "rejects|blames|follows"}
+	campaign := []string{"bpf", "fuzz", "--kernel", k.Dir, "--workdir", work, "--seed", "1", "--suppress", "rejects|blames|follows|xdp_load_bytes"}
 	r, _ := quern[bpfFuzzResult](t, exitCheckFailed, append(campaign, "--cmdline", "planted.spill=1", "--findings", "1", "--duration", "10m", "--fail-on-finding")...)
 	f := r.Findings[0]
 	if f.Kind != finding.Unsound || !strings.Contains(f.Title, "data/initialised") || r.Blocks < 1000 || r.Blocks > r.VerifierBlocks {

@@ -81,15 +81,15 @@ func (r *Selftests) add(ctx context.Context, vms job.Executor, j *judge.Judge, t
 		if found.Outcome != judge.Undecided && reply.Accepted() != t.Accepted[privilege] {
 			r.Unexpected = append(r.Unexpected, name)
 		}
-		switch kind := found.Title; {
-		case found.Outcome == judge.Undecided:
+		switch kind := found.Title; found.Outcome {
+		case judge.Undecided:
 			_, outside, _ = strings.Cut(found.Verdict.Doubt, ": ")
 			if outside == "" {
 				outside = found.Verdict.Doubt
 			}
-		case found.Outcome == judge.BothAccept:
+		case judge.BothAccept:
 			r.BothAccept++
-		case found.Outcome == judge.BothReject:
+		case judge.BothReject:
 			r.BothReject++
 		default:
 			if policy := rules.PolicyOf(complaint); kind == "" && policy != nil {

@@ -65,7 +65,7 @@ func (o Options) campaign(ctx context.Context, found func(*hunt.Hunt, finding.Fi
 		if o.Workdir, err = os.MkdirTemp("", "quern-bench-"); err != nil {
 			return stats, nil, err
 		}
-		defer os.RemoveAll(o.Workdir)
+		defer func() { _ = os.RemoveAll(o.Workdir) }() // it is temporary
 	}
 	cfg := o.Hunt
 	if cfg.Store, err = store.Create(o.Workdir); err != nil {

@@ -85,9 +85,10 @@ func (m *mutation) become(i isa.Insn) bool {
 func (m *mutation) constant() bool {
 	i := *m.insn
 	if i.Op == isa.WideLoad && m.pc+1 < len(m.Insns) {
-		if i.Src == 0 {
+		switch i.Src {
+		case 0:
 			copy(m.Insns[m.pc:], isa.Wide(i.Dst, uint64(m.edge())))
-		} else if i.Src == isa.MapValue {
+		case isa.MapValue:
 			m.Insns[m.pc+1].Imm += oneOf[int32](m.Rand, 1, 8, -1, 1<<29)
 		}
 		return i.Src != isa.MapHandle
@@ -191,7 +192,8 @@ func (m *mutation) insert() bool {
 
 func (m *mutation) remove() bool {
 	end := m.pc + m.insn.Slots()
-	for ; end < len(m.Insns) && !m.Insns[end].IsExit() && m.oneIn(3); end += m.Insns[end].Slots() {
+	for end < len(m.Insns) && !m.Insns[end].IsExit() && m.oneIn(3) {
+		end += m.Insns[end].Slots()
 	}
 	if m.insn.IsExit() || end >= len(m.Insns) {
 		return false

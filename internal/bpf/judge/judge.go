@@ -4,6 +4,7 @@ package judge
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/quern-fuzz/quern/internal/bpf/interp"
@@ -97,7 +98,7 @@ func (j *Judge) accepted(t trial.Trial, reply *trial.Reply) Judgement {
 		found.Outcome = Undecided
 	case oracle.Unsafe:
 		found = Judgement{Outcome: AcceptedUnsafe, Verdict: v, PC: v.PC, Witness: v.Witness, Detail: fmt.Sprintf("It breaks %s: %s.", v.Rule, v.Detail),
-			Title: fmt.Sprintf("verifier accepts %s that breaks %s", subject(p.Insns[v.PC]), v.Rule)}
+			Title: fmt.Sprintf("verifier accepts %s that breaks %s%s", subject(p.Insns[v.PC]), v.Rule, failedWriter(p, v))}
 	}
 	if reply.Ran && found.Title == "" {
 		if run := interp.Run(p, interp.Options{Scene: *t.Scene}); Comparable(run) && uint32(run.Result) != reply.Result {
@@ -153,6 +154,19 @@ func (j *Judge) rejected(p *isa.Program, reply *trial.Reply, log *vlog.Log) Judg
 		found.Detail = fmt.Sprintf("%s That instruction is safe, but %d breaks %s: %s.", said, v.PC, v.Rule, v.Detail)
 	}
 	return found
+}
+
+// failedWriter names a helper that has left its buffer unwritten, which is a bug of that helper alone.
+func failedWriter(p *isa.Program, v oracle.Verdict) string {
+	for _, in := range v.Witness {
+		if v.Rule != rules.Initialised || in.Source != rules.Success || in.Value != 0 || !p.Insns[in.PC].CallsHelper() {
+			continue
+		}
+		if h := rules.HelperOf(p.Insns[in.PC].Imm); slices.Contains(h.Args, rules.Out) {
+			return " after " + isa.HelperName(h.ID) + " fails"
+		}
+	}
+	return ""
 }
 
 func subject(i isa.Insn) string {

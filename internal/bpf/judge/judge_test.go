@@ -32,6 +32,8 @@ var comparisons = []struct {
 	{name: "right bounds", log: narrowed + "2: (95) exit\n", want: judge.BothAccept},
 	{name: "wrong bounds", log: strings.Replace(narrowed, "umax=7", "umax=6", 1) + "2: (95) exit\n", want: judge.WrongBounds, title: "wrong bounds after a 64-bit &="},
 	{name: "past the stack", log: "0: (71) r0 = *(u8 *)(r10 +0)\n1: (95) exit\n", want: judge.AcceptedUnsafe, title: "a load that breaks memory/bounds"},
+	{name: "a helper that fails", rest: ".type xdp\n.privilege bpf\nr2 = 100\nr3 = r10\nr3 += -8\nr4 = 8\ncall 189\nr0 = *(u64 *)(r10 - 8)\nexit",
+		want: judge.AcceptedUnsafe, title: "data/initialised after bpf_xdp_load_bytes fails"},
 	{name: "an exit's offset", rest: "r0 = 0\n.raw 0x95, 0, 0, 1, 0", want: judge.BothAccept},
 	{name: "caught", log: "0: (71) r0 = *(u8 *)(r10 +0)\n", said: "invalid read from stack\n", rest: "exit", rejects: true, want: judge.BothReject},
 	{name: "modulo", log: modulo, said: "invalid unbounded variable-offset read\n", rest: "exit", rejects: true, want: judge.RejectedSafe, title: "division or modulo"},

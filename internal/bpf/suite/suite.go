@@ -93,7 +93,7 @@ func Read(ctx context.Context, tree string) ([]Test, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer os.RemoveAll(dir)
+	defer func() { _ = os.RemoveAll(dir) }() // it is temporary
 	var all []Test
 	for _, file := range files {
 		tests, err := readFile(ctx, file, string(macros), filepath.Join(dir, "tests.o"))
