@@ -17,6 +17,17 @@ const stillWrong = "still wrong"
 // isLoader reports whether a subject is the C of 'quern bpf fuzz', whose status tells whether the bug is there.
 func (sub *subject) isLoader() bool { return writeup.KindOf(sub.C) != "" }
 
+// describeWithSource is describeReproduction for one whose C may be a loader.
+func describeWithSource(p store.Progress, c string) string {
+	switch {
+	case writeup.KindOf([]byte(c)) == "":
+		return describeReproduction(p)
+	case p.Boots == 0:
+		return "an eBPF program, and C that loads it; 'quern repro' runs that on fresh boots"
+	}
+	return "an eBPF program, and C that showed the bug in " + p.Rate()
+}
+
 func (v *verdict) judgeLoader(ctx context.Context, cfg vm.Config, sub *subject) error {
 	l, err := fuzz.RunLoader(ctx, cfg, sub.C)
 	switch v.Runs, v.Function = 1, ""; {

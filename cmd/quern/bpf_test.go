@@ -50,6 +50,14 @@ func TestVerifierBugFromFindingToFix(t *testing.T) {
 	}
 }
 
+func TestVerifierCrashGetsALoader(t *testing.T) {
+	vmtest.Config(t)
+	r, _ := quern[verifier.Planted](t, exitDone, "bench", "bpf", "--planted", "--bugs", "nullable", "--vms", "1")
+	if r.Ratio != 1 {
+		t.Errorf("%+v", r)
+	}
+}
+
 func TestOracleAgreesWithTheKernel(t *testing.T) {
 	vmtest.Config(t)
 	a, _ := quern[verifier.Agreement](t, exitDone, "bench", "bpf", "--agreement", "400", "--seed", "1")

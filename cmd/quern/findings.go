@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
 	"io"
 	"strings"
@@ -10,7 +9,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/quern-fuzz/quern/internal/bpf/writeup"
 	"github.com/quern-fuzz/quern/internal/explain"
 	"github.com/quern-fuzz/quern/internal/finding"
 	"github.com/quern-fuzz/quern/internal/store"
@@ -135,11 +133,7 @@ func (f shownFinding) writeText(w io.Writer) {
 	writeField(w, "sandbox", string(f.Machine.Sandbox))
 	writeExplanation(w, f.Explanation)
 	writeField(w, "rarity", describeRarity(f.Rarity))
-	if writeup.KindOf([]byte(f.CReproducer)) == "" {
-		writeField(w, "reproducer", describeReproduction(f.Reproduction))
-	} else {
-		writeField(w, "reproducer", "an eBPF program, and C that loads it; "+cmp.Or(f.Reproduction.Rate(), "'quern repro' runs that on fresh boots"))
-	}
+	writeField(w, "reproducer", describeWithSource(f.Reproduction, f.CReproducer))
 	section := func(heading, text string) {
 		if text != "" {
 			fmt.Fprintf(w, "\n%s:\n\n%s\n", heading, strings.TrimRight(vm.Printable(text), "\n"))

@@ -218,7 +218,7 @@ func (r *reproResult) writeText(w io.Writer) {
 	}
 	fmt.Fprintf(w, "%s\n\n", r.Title)
 	writeField(w, "id", r.ID)
-	writeField(w, "reproducer", describeReproduction(r.Reproduction))
+	writeField(w, "reproducer", describeWithSource(r.Reproduction, r.CReproducer))
 	for _, f := range r.Others {
 		writeField(w, "also found", f.ID+"  "+f.Title)
 	}

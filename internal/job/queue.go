@@ -60,6 +60,22 @@ func (s *Session) Outages() []*Outage {
 	return s.outages
 }
 
+// TakeOutages returns those in which a job was running, or none was if it is nil, and forgets them.
+func (s *Session) TakeOutages(running *Job) (taken []*Outage) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var rest []*Outage
+	for _, o := range s.outages {
+		if o.Running == running {
+			taken = append(taken, o)
+		} else {
+			rest = append(rest, o)
+		}
+	}
+	s.outages = rest
+	return taken
+}
+
 type sessionClient struct{ *Session }
 
 func (sessionClient) Up(Features)       {}

@@ -110,33 +110,38 @@ func (w *worker) minimize(ctx context.Context, c writeup.Case, same func(Test) b
 	return c
 }
 
-// fileCrash stores the crash that the last trial caused, if any. It is not minimized, since each step would
-// take a boot.
-func (w *worker) fileCrash(t trial.Trial) error {
-	outages := w.session.Outages()
-	i := slices.IndexFunc(outages, func(o *job.Outage) bool { return o.Running == w.last })
-	if i < 0 {
-		return nil
+// fileCrashes stores those during a trial, or between trials if it has no program. They are not minimized, since
+// each step would take a boot.
+func (h *Hunt) fileCrashes(outages []*job.Outage, t trial.Trial) error {
+	for _, o := range outages {
+		seen, crashed := store.NewSighting(o, h.Kernel, h.Machine, time.Now())
+		if !crashed || h.Suppressions.Match(seen.Report) || !h.takeUp(finding.New(finding.Crash, seen.Report.Title)) {
+			continue
+		}
+		// No description but the trial's own can read the history.
+		seen.History = nil
+		if err := h.keep(writeup.Case{Trial: t, Judgement: judge.Judgement{Title: seen.Report.Title}}, seen, 0); err != nil {
+			return err
+		}
 	}
-	seen, crashed := store.NewSighting(outages[i], w.Kernel, w.Machine, time.Now())
-	if !crashed || w.Suppressions.Match(seen.Report) || !w.takeUp(finding.New(finding.Crash, seen.Report.Title)) {
-		return nil
-	}
-	// No description but the trial's own can read the history.
-	seen.History = nil
-	return w.keep(writeup.Case{Trial: t, Judgement: judge.Judgement{Title: seen.Report.Title}}, seen, 0)
+	return nil
 }
 
 func (h *Hunt) keep(c writeup.Case, seen store.Sighting, took time.Duration) error {
-	seen.Program = []byte(c.Program.Text())
+	made := store.Reproduction{Progress: store.Progress{State: store.Failed, Detail: "it came between two eBPF programs"}}
+	if c.Program != nil {
+		seen.Program = []byte(c.Program.Text())
+		made = store.Reproduction{Program: seen.Program, C: c.C(h.Kernel.Release, h.Machine.Cmdline),
+			Progress: store.Progress{State: store.Done, Calls: 1, Seconds: took.Seconds()}}
+	}
 	f, isNew, err := h.Store.AddSightingOf(c.Kind(), seen)
 	if err != nil {
 		return err
 	}
+	// A crash may have a reproducer from another search.
 	old, err := h.Store.Reproduction(f.ID)
-	if err == nil && (f.Kind != finding.Crash || old.Calls == 0) {
-		_, err = h.Store.SetReproduction(f.ID, store.Reproduction{Program: seen.Program, C: c.C(h.Kernel.Release, h.Machine.Cmdline),
-			Progress: store.Progress{State: store.Done, Calls: 1, Seconds: took.Seconds()}})
+	if err == nil && (f.Kind != finding.Crash || isNew || old.Calls == 0 && made.Calls > 0) {
+		_, err = h.Store.SetReproduction(f.ID, made)
 	}
 	if err == nil {
 		h.announce(f, seen.Report, isNew)

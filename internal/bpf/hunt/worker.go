@@ -53,6 +53,9 @@ func (h *Hunt) work(ctx context.Context, session *job.Session, index uint64) err
 		if err := w.test(ctx, &t); err != nil {
 			return err
 		}
+		if err := h.fileCrashes(session.TakeOutages(nil), trial.Trial{}); err != nil {
+			return err
+		}
 		if t.Reply != nil {
 			if err := h.corpus.offer(t, &w.recorder); err != nil {
 				return err
@@ -120,7 +123,7 @@ func (w *worker) Execute(ctx context.Context, j *job.Job) (*job.Result, error) {
 func (w *worker) test(ctx context.Context, t *Test) (err error) {
 	if t.Reply, err = t.Run(ctx, w); errors.Is(err, trial.ErrNoVerdict) {
 		t.Outcome, t.Verdict = NoVerdict, oracle.Verdict{Answer: oracle.Unknown, Doubt: err.Error()}
-		return w.fileCrash(t.Trial)
+		return w.fileCrashes(w.session.TakeOutages(w.last), t.Trial)
 	} else if err != nil {
 		return err
 	}
