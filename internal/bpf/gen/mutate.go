@@ -253,6 +253,8 @@ func (m *mutation) changeMap() bool {
 		m.insn.Imm = int32(m.mapLike(isa.MapKind(m.IntN(int(isa.Other))), false))
 	case !keyed || changed.Frozen != "":
 		return false
+	case choice <= 2 && changed.HasLock:
+		return false // the kernel makes no such map
 	case choice == 1:
 		changed.ReadOnly, changed.WriteOnly = !changed.ReadOnly, false
 	case choice == 2:

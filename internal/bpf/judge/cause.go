@@ -102,11 +102,8 @@ func cause(p *isa.Program, log *vlog.Log, reached []bool) string {
 			return l.cause
 		}
 	}
-	switch {
-	case strings.Contains(complaint, "packet"):
+	if strings.Contains(complaint, "packet") {
 		return "the packet is longer than it has noted"
-	case strings.Contains(complaint, "min value is negative") && last.Off > 0:
-		return "a negative index is refused though the offset makes up for it"
 	}
 	return "a range, or a relation between values, is wider than need be"
 }
