@@ -81,14 +81,23 @@ func stackPlace(i isa.Insn, regs map[isa.Reg]vlog.Fact) (int, bool) {
 	return base.Offset + int(i.Off), i.Class() >= isa.LDX && i.Class() <= isa.STX && (baseOf(i) == isa.R10 || base.Kind == vlog.Frame)
 }
 
+var addressIsNumber = regexp.MustCompile(`invalid mem access 'scalar'|misaligned access off`)
+
+// fetchesOverPointer reports whether the verifier has checked an atomic operation's write with the number that it
+// fetches in the place of its address. That may read as a complaint about alignment.
+func fetchesOverPointer(p *isa.Program, log *vlog.Log) bool {
+	i := p.Insns[log.Last.PC]
+	return i.IsAtomic() && i.Imm&isa.Fetch != 0 && fetched(i) == i.Dst && slices.ContainsFunc(log.Complaint, addressIsNumber.MatchString)
+}
+
 // cause says why the verifier has rejected a safe program, of which reached has the slots that can run.
 // It is a guess from the complaint and the instructions that feed the rejected one, good enough to group by.
 func cause(p *isa.Program, log *vlog.Log, reached []bool) string {
-	last, complaint := p.Insns[log.Last.PC], strings.Join(log.Complaint, "\n")
+	complaint := strings.Join(log.Complaint, "\n")
 	if !reached[log.Last.PC] {
 		return "it follows a path that no input takes"
 	}
-	if last.IsAtomic() && last.Imm&isa.Fetch != 0 && fetched(last) == last.Dst && strings.Contains(complaint, "invalid mem access 'scalar'") {
+	if fetchesOverPointer(p, log) {
 		return "a fetching atomic operation has its pointer as its source"
 	}
 	for _, stated := range statedCauses {

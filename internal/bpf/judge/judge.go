@@ -124,7 +124,7 @@ func Complaint(reply *trial.Reply, log *vlog.Log) []string {
 func (j *Judge) rejected(p *isa.Program, reply *trial.Reply, log *vlog.Log) Judgement {
 	complaint := Complaint(reply, log)
 	// With no instruction in the log, it failed the checks of form that come first.
-	byPolicy := log.Last == nil || rules.PolicyOf(complaint) != nil
+	byPolicy := log.Last == nil || rules.PolicyOf(complaint) != nil && !fetchesOverPointer(p, log)
 	at := oracle.Anywhere
 	if !byPolicy {
 		at = log.Last.PC
