@@ -28,6 +28,7 @@ fuzz: setup build
 
 # One package at a time, since the tests of each start VMs on every core.
 test: setup lint kernel
+	scripts/setup.sh test
 	go test -p 1 -timeout 60m ./...
 
 short:

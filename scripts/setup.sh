@@ -1,5 +1,6 @@
 #!/bin/sh
 # Installs the system packages that Quern needs and that are missing. Without apt, names them.
+# With the argument "test", also those that only the tests need.
 set -eu
 
 has() { command -v "$1" >/dev/null; }
@@ -29,7 +30,7 @@ want lz4 has lz4
 want patch has patch
 want gdb has gdb
 want z3 has z3
-want clang has clang
+[ "${1:-}" != test ] || want clang has clang
 
 if ! has apt-get || ! has dpkg; then
 	want linux-source-6.12 has_source ''

@@ -149,14 +149,14 @@ static inline void run_trial(const struct trial *trial, struct trial_reply *repl
  * Makes the maps, loads the program, and runs it if there is a frame. It fails only if a map cannot be made.
  * The descriptors stay open.
  */
-static inline long syz_bpf_trial(long request, long answer, long answer_size)
+static inline long syz_bpf_trial(long request, long answer, long reply_size)
 {
 	struct trial *trial = (struct trial *)request;
 	struct trial_reply *reply = (struct trial_reply *)answer;
 	struct bpf_insn *insns;
 	int maps[16], program;
 
-	if (!trial || !reply || trial->map_count > ARRAY_SIZE(maps) || answer_size < (long)sizeof(*reply))
+	if (!trial || !reply || trial->map_count > ARRAY_SIZE(maps) || reply_size < (long)sizeof(*reply))
 		return fail_with(EINVAL);
 	set_bpf_jit(trial->jit);
 	for (unsigned int i = 0; i < trial->map_count; i++) {
@@ -170,7 +170,7 @@ static inline long syz_bpf_trial(long request, long answer, long answer_size)
 		    (insns[i].src_reg == BPF_PSEUDO_MAP_FD || insns[i].src_reg == BPF_PSEUDO_MAP_VALUE))
 			insns[i].imm = (uint32_t)insns[i].imm < trial->map_count ? maps[insns[i].imm] : -1;
 	memset(reply, 0, sizeof(*reply));
-	program = load_trial(trial, reply, answer_size - sizeof(*reply));
+	program = load_trial(trial, reply, reply_size - sizeof(*reply));
 	if (program >= 0 && trial->frame_at)
 		run_trial(trial, reply, program);
 	return 0;
