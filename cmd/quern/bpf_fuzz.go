@@ -38,13 +38,7 @@ func newBPFFuzz(out *output) *cobra.Command {
 		Args:    cobra.NoArgs,
 	}
 	s := newSettings(cmd)
-	s.addKernel(cmd)
-	s.addWorkdir(cmd)
-	s.addDescriptions(cmd)
-	s.addVMs(cmd)
-	s.addFailOnFinding(cmd)
-	s.addFindingFlags(cmd)
-	s.addLimits(cmd)
+	s.addCampaign(cmd)
 	s.addSolver(cmd)
 	s.addSampling(cmd)
 	cmd.Flags().Lookup("descriptions").Usage = "check the descriptions in `DIR`, as other campaigns do; eBPF programs need none"

@@ -35,15 +35,9 @@ func newFuzz(out *output) *cobra.Command {
 		Args: cobra.NoArgs,
 	}
 	s := newSettings(cmd)
-	s.addKernel(cmd)
-	s.addWorkdir(cmd)
-	s.addDescriptions(cmd)
-	s.addVMs(cmd)
-	s.addFailOnFinding(cmd)
+	s.addCampaign(cmd)
 	flags := cmd.Flags()
-	s.addLimits(cmd)
 	s.addReproShare(cmd)
-	s.addFindingFlags(cmd)
 	s.addCalls(cmd)
 	s.addMutation(cmd)
 	boosts := flags.Bool("boost", true, "press on the rare blocks, or on those of --focus; --boost=false is --disable boost")
@@ -68,6 +62,17 @@ func newFuzz(out *output) *cobra.Command {
 		return errCheckFailed
 	}
 	return cmd
+}
+
+// addCampaign adds the flags that every search takes.
+func (s *settings) addCampaign(cmd *cobra.Command) {
+	s.addKernel(cmd)
+	s.addWorkdir(cmd)
+	s.addDescriptions(cmd)
+	s.addVMs(cmd)
+	s.addFailOnFinding(cmd)
+	s.addFindingFlags(cmd)
+	s.addLimits(cmd)
 }
 
 // addLimits adds the flags that end a campaign, and its seed.
