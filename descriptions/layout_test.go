@@ -24,8 +24,10 @@ var cStructs = map[string][]string{
 	"linux/elf.h":             {"elf64_hdr", "elf64_phdr"},
 	"linux/ethtool.h":         {"ethtool_value"},
 	"linux/eventpoll.h":       {"epoll_event", "epoll_params"},
+	"linux/f2fs.h":            {"f2fs_comp_option", "f2fs_defragment", "f2fs_gc_range", "f2fs_move_range", "f2fs_sectrim_range"},
 	"linux/fcntl.h":           {"f_owner_ex", "flock"},
-	"linux/fs.h":              {"file_clone_range", "file_dedupe_range_info", "fsxattr", "pm_scan_arg", "procmap_query"},
+	"linux/fd.h":              {"floppy_drive_params", "floppy_max_errors", "floppy_struct", "format_descr"},
+	"linux/fs.h":              {"file_clone_range", "file_dedupe_range_info", "fstrim_range", "fsxattr", "pm_scan_arg", "procmap_query"},
 	"linux/futex.h":           {"futex_waitv"},
 	"linux/if.h":              {"ifconf"},
 	"linux/if_arp.h":          {"arpreq"},
@@ -54,6 +56,13 @@ var cStructs = map[string][]string{
 	"linux/termios.h":         {"termio", "termios", "termios2", "winsize"},
 	"linux/time.h":            {"itimerspec", "timespec", "timeval"},
 	"linux/utime.h":           {"utimbuf"},
+	"linux/btrfs.h": {
+		"btrfs_ioctl_defrag_range_args", "btrfs_ioctl_dev_info_args", "btrfs_ioctl_encoded_io_args",
+		"btrfs_ioctl_fs_info_args", "btrfs_ioctl_get_dev_stats", "btrfs_ioctl_ino_lookup_args",
+		"btrfs_ioctl_ino_path_args", "btrfs_ioctl_logical_ino_args", "btrfs_ioctl_qgroup_assign_args",
+		"btrfs_ioctl_qgroup_create_args", "btrfs_ioctl_qgroup_limit_args", "btrfs_ioctl_scrub_args",
+		"btrfs_ioctl_search_args", "btrfs_ioctl_search_key",
+	},
 }
 
 // recentStructs came after Linux 6.1, and are checked only where the host's headers have them.
