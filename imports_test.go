@@ -9,36 +9,40 @@ import (
 
 // A package may import only those of earlier layers.
 var layers = [][]string{
-	{"syzlang", "internal/userinput", "internal/cachedir", "internal/cover", "internal/symbols", "internal/least", "internal/bpf/isa", "internal/bpf/term"},
-	{"prog", "descriptions", "guest", "internal/kernel", "internal/bpf/rules", "internal/bpf/smt"},
+	{"syzlang", "guest", "internal/userinput", "internal/cachedir", "internal/cover", "internal/symbols", "internal/least", "internal/bpf/isa", "internal/bpf/term"},
+	{"prog", "descriptions", "internal/kernel", "internal/bpf/rules", "internal/bpf/smt"},
 	{"internal/job", "internal/config", "internal/extract", "internal/yardstick", "internal/focus"},
-	{"internal/bpf/interp", "internal/bpf/vlog"},
+	{"internal/race/pair", "internal/race/target", "internal/bpf/interp", "internal/bpf/vlog"},
 	{"internal/bpf/spec", "internal/bpf/gen", "internal/bpf/trial"},
 	{"internal/bpf/oracle"},
 	{"internal/bpf/judge", "internal/bpf/suite"},
 	{"internal/wire", "internal/finding", "internal/mutate", "internal/syzcompat", "internal/draft"},
-	{"internal/csource", "internal/explain", "internal/learn"},
+	{"internal/race/lab", "internal/csource", "internal/explain", "internal/learn"},
 	{"internal/vm", "internal/store", "internal/calls", "internal/bpf/writeup"},
-	{"internal/campaign", "internal/repro", "internal/bpf/hunt"},
-	{"internal/boost"},
+	{"internal/campaign", "internal/repro", "internal/bpf/hunt", "internal/race/breed"},
+	{"internal/boost", "internal/race/model"},
+	{"internal/race"},
 	{"internal/fuzz"},
 	{"internal/bench", "internal/bench/plot"},
-	{"internal/bench/peer", "internal/bench/ablate", "internal/bench/verifier"},
+	{"internal/bench/peer", "internal/bench/ablate", "internal/bench/verifier", "internal/bench/races"},
 	{"cmd/quern"},
 }
 
 // The loop runs on any job.Runner, the engine knows no planted bug, and the public packages stand alone.
 var forbidden = map[string][]string{
-	"internal/campaign": {"internal/vm", "internal/kernel", "internal/yardstick"},
-	"internal/boost":    {"internal/vm", "internal/kernel", "internal/yardstick"},
-	"internal/bpf/hunt": {"internal/vm", "internal/kernel", "internal/yardstick"},
-	"internal/bpf/gen":  {"internal/yardstick"},
-	"internal/bpf/spec": {"internal/bpf/interp"},
-	"internal/fuzz":     {"internal/yardstick"},
-	"internal/mutate":   {"internal/yardstick"},
-	"internal/repro":    {"internal/yardstick"},
-	"syzlang":           {"internal/"},
-	"prog":              {"internal/"},
+	"internal/campaign":   {"internal/vm", "internal/kernel", "internal/yardstick"},
+	"internal/boost":      {"internal/vm", "internal/kernel", "internal/yardstick"},
+	"internal/bpf/hunt":   {"internal/vm", "internal/kernel", "internal/yardstick"},
+	"internal/bpf/gen":    {"internal/yardstick"},
+	"internal/bpf/spec":   {"internal/bpf/interp"},
+	"internal/race":       {"internal/vm", "internal/yardstick"},
+	"internal/race/lab":   {"internal/vm", "internal/yardstick"},
+	"internal/race/breed": {"internal/yardstick"},
+	"internal/fuzz":       {"internal/yardstick"},
+	"internal/mutate":     {"internal/yardstick"},
+	"internal/repro":      {"internal/yardstick"},
+	"syzlang":             {"internal/"},
+	"prog":                {"internal/"},
 }
 
 func TestImportsPointOneWay(t *testing.T) {

@@ -26,9 +26,9 @@ go vet ./...
 echo golangci-lint
 "$tools/golangci-lint" run ./...
 
-# With optimization, since some warnings need it.
+# With optimization, since some warnings need it. The race runtime needs a kernel, so its build checks it.
 echo "the guest's C"
-files=$(find guest -name '*.c' | sort)
+files=$(find guest -name '*.c' -not -path 'guest/runtime/*' | sort)
 [ -n "$files" ]
 for file in $files; do
 	"${CC:-cc}" -O2 -D_GNU_SOURCE -Wall -Wextra -Werror -c -o /dev/null "$file"

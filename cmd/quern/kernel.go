@@ -15,6 +15,8 @@ import (
 	"github.com/vbauerster/mpb/v8/decor"
 
 	"github.com/quern-fuzz/quern/internal/kernel"
+	"github.com/quern-fuzz/quern/internal/race/target"
+	"github.com/quern-fuzz/quern/internal/userinput"
 )
 
 func newKernelCommand(out *output) *cobra.Command {
@@ -23,6 +25,7 @@ func newKernelCommand(out *output) *cobra.Command {
 
 func newKernelBuildCommand(out *output) *cobra.Command {
 	var spec kernel.Spec
+	var targets []string
 	cmd := &cobra.Command{
 		Use:   "build",
 		Short: "Build a kernel, or find it in the cache",
@@ -30,11 +33,22 @@ func newKernelBuildCommand(out *output) *cobra.Command {
 			"The source is never written to. After a changed patch or an edit, only what it touches is rebuilt.",
 		Example: "  quern kernel build\n" +
 			"  quern kernel build --source ~/linux --patch fix.patch\n" +
+			"  quern kernel build --profile race --target tty,xfs\n" +
 			"  quern kernel build --source linux-6.12.tar.xz --kconfig sctp.config --compiler clang --lockdep",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if spec.Source == "" && kernel.IsSourceTree(".") {
 				spec.Source = "."
+			}
+			if len(targets) > 0 && cmd.Flags().Changed("profile") && spec.Profile != kernel.RaceProfile {
+				return userinput.Errorf("--target is for the profile %s, not %q", kernel.RaceProfile, spec.Profile)
+			}
+			if len(targets) > 0 || spec.Profile == kernel.RaceProfile {
+				set, err := target.Load(targets...)
+				if err != nil {
+					return err
+				}
+				spec = set.Spec(spec)
 			}
 			start := time.Now()
 			progress := &buildProgress{out: out}
@@ -53,6 +67,7 @@ func newKernelBuildCommand(out *output) *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&spec.Source, "source", "", "kernel `tree` or tarball (default: the current directory if it is one, else the distribution's)")
 	flags.StringVar(&spec.Profile, "profile", kernel.DefaultProfile, "`name` of the set of options: "+strings.Join(kernel.Profiles(), ", "))
+	flags.StringArrayVar(&targets, "target", nil, "for the race profile, "+targetsUsage+" (default "+target.Default+")")
 	flags.StringArrayVar(&spec.Kconfigs, "kconfig", nil, "`file` with options to add, or a whole .config to start from; repeatable")
 	flags.StringArrayVar(&spec.Patches, "patch", nil, "patch `file` to apply; repeatable")
 	flags.StringVar(&spec.Compiler, "compiler", "gcc", "gcc, clang or the `path` of one")

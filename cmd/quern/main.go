@@ -60,6 +60,7 @@ func newRoot(out *output) *cobra.Command {
 		newDoctor(out),
 		newKernelCommand(out),
 		newFuzz(out),
+		newRace(out),
 		newBPF(out),
 		newFindings(out),
 		newRepro(out),

@@ -26,6 +26,8 @@ type settings struct {
 	debug bool
 	// seenModules are those of a sighting, if Modules is taken from it.
 	seenModules []kernel.Module
+	// volumes are those of a sighting, or of the race targets.
+	volumes []job.Volume
 	// For each flag, what puts its value over the file's.
 	overrides map[string]func(*config.Config)
 }
@@ -107,6 +109,7 @@ func (s *settings) vmSettings(out *output) (vm.Config, error) {
 		Cmdline:        s.VM.Cmdline,
 		Devices:        s.VM.Devices,
 		Disk:           s.VM.Disk,
+		Volumes:        s.volumes,
 		RebootAfter:    int(s.VM.RebootAfter),
 		ProgramTimeout: s.VM.ProgramTimeout.Duration,
 		Silence:        s.VM.SilenceTimeout.Duration,
@@ -161,6 +164,7 @@ func (s *settings) likeSighting(cmd *cobra.Command, m store.Machine) {
 	if len(s.Modules) == 0 {
 		s.Modules, s.seenModules = kernel.Requests(m.Modules), m.Modules
 	}
+	s.volumes = m.Volumes
 	if len(s.VM.Devices) == 0 {
 		s.VM.Devices = m.Devices
 	}

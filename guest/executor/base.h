@@ -27,6 +27,7 @@ enum {
 	FD_CHANNEL,
 	FD_FILTER,
 	FD_MONITOR,
+	FD_RACE,
 	// The last few are named in setup.h.
 	FD_LIMIT = 256,
 };
@@ -40,6 +41,9 @@ enum {
 	PRIORITY_COLLIDER = 20,
 	PRIORITY_INIT = 90,
 };
+
+// A wait for another CPU spins this long before it sleeps, which costs about as much.
+#define SPIN_MICROS 300
 
 // Interrupts a blocked call.
 #define SIGNAL_INTERRUPT 61

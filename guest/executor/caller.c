@@ -13,6 +13,7 @@
 #include "guard.h"
 #include "memory.h"
 #include "pseudo.h"
+#include "race.h"
 #include "setup.h"
 #include "syscalls.h"
 
@@ -185,7 +186,9 @@ static bool make_call(struct caller *self, uint32_t index)
 	result->begin = result->end = trace_position(self->index);
 	SET_BITS(result->flags, CALL_STARTED);
 	STORE(self->ticket, index + 1);
+	race_mark(self->index, index + 1);
 	long value = invoke(call, args);
+	race_mark(self->index, 0);
 	trace_close(result);
 	disarm_fault(self);
 	note_dirt(call, args, value);
@@ -256,9 +259,13 @@ static bool start_async(struct caller *self, uint32_t index)
 // The earlier call may be slow to come: its thread may be new, and its code not yet translated.
 static void await_turn(uint32_t earlier)
 {
-	uint64_t deadline = now_micros() + run.job->timeout_ms * 1000ull / 2;
-	while (!(LOAD(results_of(run.job)[earlier].flags) & (CALL_RETURNED | CALL_BLOCKED)) && now_micros() < deadline)
-		nap(50);
+	uint64_t start = now_micros(), deadline = start + run.job->timeout_ms * 1000ull / 2;
+	for (uint64_t now = start; now < deadline; now = now_micros()) {
+		if (LOAD(results_of(run.job)[earlier].flags) & (CALL_RETURNED | CALL_BLOCKED))
+			return;
+		if (!(run.job->flags & JOB_BARRIER) || now - start > SPIN_MICROS)
+			nap(50);
+	}
 }
 
 static void await_other_lanes(struct lane *lane)
@@ -281,6 +288,7 @@ static bool drive(struct caller *self, struct lane *lane)
 		const struct call *call = &calls_of(run.job)[index];
 		if (call->after != NONE)
 			await_turn(call->after);
+		race_await_gate(run.job, index);
 		if (call->async && start_async(self, index)) {
 			collided = true;
 			continue;
@@ -301,6 +309,7 @@ static void *caller_main(void *arg)
 {
 	struct caller *self = arg;
 	STORE(self->tid, syscall(SYS_gettid));
+	race_join(self->index);
 	// A thread inherits its ids, so it cannot assume any.
 	struct settings settings = {.collect = -1, .credentials = {.uid = getuid(), .gid = getgid()}};
 	for (;;) {

@@ -18,6 +18,7 @@
 #include "channel.h"
 #include "guard.h"
 #include "network.h"
+#include "race.h"
 #include "worker.h"
 #include "world.h"
 
@@ -104,6 +105,7 @@ static bool outlive(pid_t worker)
 static void finish_job(enum ending ending, uint64_t start)
 {
 	struct job *job = job_numbered(control->finished);
+	race_end();
 	for (unsigned i = 0; i < job->calls; i++) {
 		struct result *result = &results_of(job)[i];
 		if ((result->flags & (CALL_STARTED | CALL_RETURNED)) == CALL_STARTED)
@@ -142,6 +144,7 @@ int main(void)
 	struct bequest *bequest = map_shared(PAGE);
 	complaint = bequest->complaint;
 	open_channel(faults ? FEATURE_FAULTS : 0);
+	control->race_frame = open_race();
 	enter_world();
 	prepare_workers();
 	announce_channel();

@@ -4,6 +4,8 @@
 
 #include <stdint.h>
 
+#include "race_protocol.h"
+
 #define PAGE 4096u
 #define DATA_BASE 0x200000000000ull
 #define DATA_SIZE (16u << 20)
@@ -45,6 +47,8 @@ struct control {
 	uint32_t killing; // a worker has been killed and is not dead yet
 	uint32_t job_at[QUEUE_SLOTS]; // offset in the channel, by job number modulo QUEUE_SLOTS
 	uint32_t frames[CHANNEL_PAGES];
+	uint32_t race_frame; // of the race runtime's board, or zero
+	uint32_t spoiled;    // a volume is of no more use
 };
 
 enum collect {
@@ -55,6 +59,7 @@ enum collect {
 enum job_flag {
 	JOB_FRESH = 1,   // needs a worker that has run nothing
 	JOB_BARRIER = 2, // its sequences are on different CPUs, and start together
+	JOB_RACE = 4,    // its sequences are traced, as its plan says
 };
 
 enum ending {
@@ -87,6 +92,8 @@ struct job {
 	uint32_t size;
 	uint32_t remote_end; // by the guest; see struct result
 	uint64_t devices;    // the network devices that it names
+	char volume[16];     // the type of the volume to work in, or empty
+	struct race_plan plan;
 };
 
 struct call {

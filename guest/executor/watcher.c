@@ -6,6 +6,7 @@
 
 #include "caller.h"
 #include "channel.h"
+#include "race.h"
 
 // An uninterruptible sleep is for a disk or for RCU, and ends by itself. Going on at once would
 // leave later calls without the resource that this one makes.
@@ -131,6 +132,7 @@ static void *extra_watcher(void *arg)
 		while (!LOAD(extras[i].watching))
 			wait_on(&extras[i].watching, 0, 0);
 		watch_on_cpu(&extras[i].lane);
+		race_end_sequence(i);
 		STORE(extras[i].watching, 0);
 		wake(&extras[i].watching);
 	}
@@ -166,19 +168,26 @@ bool run_calls(struct job *job)
 	run.arrived = run.ending = 0;
 	setup = (struct lane){.end = job->setup_calls, .cpu = job->sequence[0].cpu};
 	watch_on_cpu(&setup);
+	race_begin(job);
 	for (unsigned i = 1; i < job->sequences; i++) {
 		extras[i].lane = lane_of(job, i);
 		start_extra(i);
 	}
 	first = lane_of(job, 0);
 	watch_on_cpu(&first);
+	race_end_sequence(0);
 	for (unsigned i = 1; i < job->sequences; i++)
 		while (LOAD(extras[i].watching))
 			wait_on(&extras[i].watching, 1, 0);
 
 	STORE(run.ending, 1);
-	for (unsigned i = 0; i < CALLERS; i++)
-		if (!unblock(&callers[i]))
-			return false;
-	return !LOAD(stuck);
+	// A kernel thread that is held, or is awaited, needs time after the calls.
+	if (job->flags & JOB_RACE && job->plan.grace_micros)
+		nap(job->plan.grace_micros);
+	bool unblocked = true;
+	for (unsigned i = 0; i < CALLERS && unblocked; i++)
+		unblocked = unblock(&callers[i]);
+	if (job->flags & JOB_RACE)
+		race_end();
+	return unblocked && !LOAD(stuck);
 }

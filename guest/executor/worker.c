@@ -16,6 +16,7 @@
 #include "pseudo.h"
 #include "setup.h"
 #include "syscalls.h"
+#include "volume.h"
 #include "watcher.h"
 #include "world.h"
 
@@ -35,7 +36,7 @@ void prepare_workers(void)
 	catch_interrupts();
 	catch_faults();
 
-	_Static_assert(FD_RESERVED == HELPER_FDS && FD_MONITOR < TAP_FD, "setup.h has these numbers");
+	_Static_assert(FD_RESERVED == HELPER_FDS && FD_RACE < TAP_FD, "setup.h has these numbers");
 	_Static_assert(FD_LIMIT == 256, "set_limits has this number");
 	set_limits(fence_executor() + (256 << 20));
 	set_limit(RLIMIT_STACK, 1 << 20);
@@ -125,6 +126,11 @@ void work(struct bequest *bequest)
 		uint64_t start = bequest->job_start = now_micros();
 		ADD(control->started, 1);
 		run.dirt = own_mounts ? DIRT_PROCESS : 0;
+		if (job->volume[0]) {
+			run.dirt |= DIRT_CWD;
+			if (!enter_volume(job->volume))
+				STORE(control->spoiled, 1);
+		}
 		forget_vars(job->vars);
 		prepare_network(job);
 		prepare_pseudo_calls(job);

@@ -21,6 +21,7 @@
 #include "machine.h"
 #include "network.h"
 #include "setup.h"
+#include "volume.h"
 
 #define WORKDIR "/sandbox"
 #define MQUEUES "/mqueue"
@@ -94,6 +95,7 @@ bool build_world(void)
 		fail("open /proc and /dev/null");
 	seed_random();
 	prepare_machine();
+	mount_volumes();
 	keep_jit_warm();
 	set_sysctls();
 	// An emulated CPU would spend all the time between two ticks on a storm of packets, and none on init.
@@ -166,7 +168,7 @@ void sweep_loops(void)
 	close(control);
 }
 
-static bool empty_directory(int dir, int depth)
+bool empty_directory(int dir, int depth)
 {
 	_Alignas(struct dirent64) char entries[1024];
 	long size;

@@ -12,6 +12,8 @@ void enter_world(void);
 void renew_workdir(void);
 void sweep_loops(void);
 void sweep_ipc(void);
+// Removes all that is in a directory, which is at some depth below where the removal began.
+bool empty_directory(int dir, int depth);
 // Empties the working directory. It is renewed if that fails or the directory itself was changed.
 void sweep_workdir(bool check_attributes);
 // Gives the worker a mount namespace, and a working directory that it may remount.

@@ -58,6 +58,7 @@ type Config struct {
 	// ReproShare is nil for the default, since zero switches reproduction off.
 	ReproShare *float64 `toml:"repro_share"`
 	VM         VM       `toml:"vm"`
+	Race       Race     `toml:"race"`
 	// ManagerCorpus is the corpus.db of a syzkaller manager whose file this is. Campaigns import it.
 	ManagerCorpus string `toml:"-"`
 }
@@ -74,6 +75,16 @@ type VM struct {
 	RebootAfter    uint32   `toml:"reboot_after"`
 	ProgramTimeout Duration `toml:"program_timeout"`
 	SilenceTimeout Duration `toml:"silence_timeout"`
+}
+
+// Race is the table of that name.
+type Race struct {
+	Targets     []string `toml:"targets"`
+	Sequences   uint8    `toml:"sequences"`
+	Disable     []string `toml:"disable"`
+	ModelURL    string   `toml:"model_url"`
+	Model       string   `toml:"model"`
+	ModelTokens uint64   `toml:"model_tokens"`
 }
 
 // Duration is a length of time, written as "90s" or "2h30m". It is a struct so that a bare number
@@ -119,6 +130,11 @@ func Decode(path string, text []byte) (Config, error) {
 	for i, dir := range cfg.Descriptions {
 		if dir != descriptions.Name {
 			paths = append(paths, &cfg.Descriptions[i])
+		}
+	}
+	for i, name := range cfg.Race.Targets {
+		if strings.HasSuffix(name, ".toml") {
+			paths = append(paths, &cfg.Race.Targets[i])
 		}
 	}
 	for i, name := range cfg.Focus {

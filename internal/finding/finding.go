@@ -20,6 +20,8 @@ type Kind string
 const (
 	// Crash is a report by the kernel, or a VM that stopped.
 	Crash Kind = "crash"
+	// Race is two accesses to memory that nothing orders, or a use and a free.
+	Race Kind = "race"
 	// Unsound is something false that the eBPF verifier believes, or a wrong result of a program.
 	Unsound Kind = "bpf-unsound"
 	// Imprecise is a safe eBPF instruction that the verifier rejects.
@@ -27,7 +29,7 @@ const (
 )
 
 // Rank is the kind's place in a list: what cannot hurt a kernel comes last.
-func (k Kind) Rank() int { return map[Kind]int{Unsound: -1, Imprecise: 1}[k] }
+func (k Kind) Rank() int { return map[Kind]int{Unsound: -1, Race: 1, Imprecise: 2}[k] }
 
 // Finding is one bug. Everything with the same kind and title is the same finding.
 type Finding struct {

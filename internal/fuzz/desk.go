@@ -88,8 +88,9 @@ func (d *Desk) Take(f finding.Finding, report finding.Report, isNew bool) {
 
 // explain returns the best text of the report that there is, also with an error.
 func (d *Desk) explain(f finding.Finding, report finding.Report, isNew bool) (text string, err error) {
-	if report.Text == "" {
-		return "", nil
+	// That of a race has its lines already.
+	if report.Text == "" || f.Kind == finding.Race {
+		return report.Text, nil
 	}
 	// It is not kept: the debug information is larger than all the rest of a campaign, and new findings are rare.
 	defer debug.FreeOSMemory()

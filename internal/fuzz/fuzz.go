@@ -63,7 +63,7 @@ func Identify(cfg vm.Config) (store.Kernel, store.Machine, error) {
 	config, err := os.ReadFile(filepath.Join(k.Dir, ".config"))
 	return store.Kernel{BuildID: k.BuildID, Release: k.Release, Dir: k.Dir, Config: string(config)}.With(cfg.Modules), store.Machine{
 		CPUs: cfg.CPUs, MemoryMB: cfg.MemoryMB, Cmdline: cfg.Cmdline, Sandbox: cfg.Sandbox,
-		Modules: cfg.Modules, Devices: cfg.Devices, Disk: cfg.Disk,
+		Modules: cfg.Modules, Devices: cfg.Devices, Disk: cfg.Disk, Volumes: cfg.Volumes,
 	}, err
 }
 

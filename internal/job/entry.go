@@ -2,6 +2,7 @@ package job
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -84,6 +85,11 @@ func (j *Job) readOptions(text string) error {
 			var o Order
 			_, err = fmt.Sscanf(value, "%d<%d", &o.First, &o.Second)
 			j.Schedule = append(j.Schedule, o)
+		case "volume":
+			j.Volume = value
+		case "race", "hold", "peer", "gate", "limit", "grace":
+			j.Race = cmp.Or(j.Race, &Plan{})
+			err = j.Race.readOption(key, value)
 		default:
 			err = errors.New("there is no such option")
 		}

@@ -65,6 +65,12 @@ func (j *Job) appendOptions(text []byte) []byte {
 	for _, o := range j.Schedule {
 		text = fmt.Appendf(text, " order=%d<%d", o.First, o.Second)
 	}
+	if j.Volume != "" {
+		text = append(append(text, " volume="...), j.Volume...)
+	}
+	if j.Race != nil {
+		text = j.Race.appendOptions(text)
+	}
 	return text
 }
 

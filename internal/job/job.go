@@ -19,6 +19,10 @@ type Job struct {
 	// They start together when the calls before them, the set-up, are done.
 	Sequences []Sequence
 	Schedule  []Order
+	// Race, if set, needs a kernel with the race runtime.
+	Race *Plan
+	// Volume is the type of the VM's volume that the program works in, or "" for the usual tmpfs.
+	Volume string
 	// Credentials are those of root if nil.
 	Credentials *Credentials
 	Collect     Collect
@@ -96,6 +100,8 @@ type Result struct {
 	Elapsed time.Duration
 	// Calls has an entry for each call of the program.
 	Calls []Call
+	// Accesses is set for a job with a Plan, unless it is Invalid. It may be kept.
+	Accesses *AccessLog
 	// Log is what the console printed at about this time.
 	Log []byte
 }

@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/quern-fuzz/quern/guest"
 	"github.com/quern-fuzz/quern/internal/userinput"
 )
 
@@ -24,6 +25,8 @@ type Spec struct {
 	Compiler string   // "gcc", which is the default, "clang" or a path
 	Lockdep  bool
 	Kmemleak bool
+	// Options are lines of a .config, and Traced the directories and C files that RaceProfile instruments.
+	Options, Traced []string
 	// AllModules builds the modules even if there are more than MaxModules.
 	AllModules bool
 	Jobs       int // of make; the default is the number of CPUs
@@ -142,6 +145,9 @@ func (b *build) readInputs(ctx context.Context) (err error) {
 		}
 		b.patches = append(b.patches, p)
 	}
+	if err := b.addRuntime(); err != nil {
+		return err
+	}
 	if spec.Source == "" {
 		if spec.Source, err = DistroSource(); err != nil {
 			return err
@@ -165,6 +171,9 @@ func (b *build) kernelKey() string {
 	parts := []string{b.setupKey(), b.source.digest, publishedVersion, strconv.FormatBool(b.spec.AllModules)}
 	for _, p := range b.patches {
 		parts = append(parts, string(p.text))
+	}
+	if b.spec.Profile == RaceProfile {
+		parts = append(append(parts, b.recipe.light.String()), b.spec.Traced...)
 	}
 	return keyOf(parts...)
 }
@@ -206,11 +215,15 @@ func (b *build) compile(ctx context.Context, workspaceDir, dir string) error {
 	if err := errors.Join(w.mend(ctx), os.RemoveAll(w.logPath())); err != nil {
 		return err
 	}
+	w.environment = tracingEnvironment(b.spec.Traced)
 	var files index
 	var changed []string
 	err = b.source.withTree(ctx, b.progress, func(base tree) error {
 		want, err := applyPatches(base, b.patches)
 		if err != nil {
+			return b.explainMisfit(err)
+		}
+		if err := b.checkTracedExist(want); err != nil {
 			return err
 		}
 		b.progress.Step("Updating the cache's copy of the source")
@@ -251,5 +264,6 @@ func (b *build) compile(ctx context.Context, workspaceDir, dir string) error {
 	return w.publish(ctx, dir, files, b.patches, modules, manifest{
 		Source: b.source.path, SourceDigest: b.source.digest, Profile: b.spec.Profile,
 		Compiler: b.compiler.version, CompilerPath: b.compiler.path, Dropped: dropped, Built: time.Now().UTC(),
+		Traced: b.spec.Traced, RaceVersion: guest.RaceVersion,
 	})
 }

@@ -45,6 +45,9 @@ var recommended = []need{
 
 // Advice names the recommended options that the kernel lacks, and what is lost without each.
 func (k *Kernel) Advice() []string {
+	if _, err := k.Tracing(); err == nil {
+		return []string{"this kernel is built for 'quern race': it has no KASAN, and coverage only of its targets"}
+	}
 	var advice []string
 	for _, n := range recommended {
 		// The parts of fault injection are not worth a line each when the whole is off.

@@ -16,12 +16,14 @@ var profileFiles embed.FS
 const DefaultProfile = "fuzz"
 
 // Profiles returns the names that Spec.Profile takes.
-func Profiles() []string { return []string{DefaultProfile} }
+func Profiles() []string { return []string{DefaultProfile, RaceProfile} }
 
 // A recipe says how to make a .config.
 type recipe struct {
 	whole settings // the user's .config, or nil to start from tinyconfig
 	asked settings // merged over that
+	// light goes over asked. Builds that differ only in it share a workspace.
+	light settings
 }
 
 func enable(options ...string) settings {
@@ -88,7 +90,12 @@ func newRecipe(spec Spec) (recipe, error) {
 			r.whole, base = s, essentials()
 		}
 	}
+	if r.light, err = parseSettings("the targets' options", strings.Join(spec.Options, "\n")); err != nil {
+		return r, err
+	}
 	r.asked = merge(base, profile, fragments)
+	// The user's fragments have the last word.
+	r.light = slices.DeleteFunc(r.light, func(s setting) bool { return fragments.config()[s.name] != "" })
 	return r, nil
 }
 
@@ -98,7 +105,7 @@ func isWhole(c Config) bool { return c["CC_VERSION_TEXT"] != "" || c["GCC_VERSIO
 // dropped describes the options that were asked for and that Kconfig decided otherwise.
 func (r recipe) dropped(got Config) []string {
 	var dropped []string
-	for _, s := range r.asked {
+	for _, s := range merge(r.asked, r.light) {
 		value, known := got[s.name]
 		switch {
 		case value == s.value, !known && s.value == "n":

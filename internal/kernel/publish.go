@@ -23,6 +23,8 @@ type manifest struct {
 	CompilerPath string    `json:"compiler_path,omitempty"`
 	Patches      []string  `json:"patches,omitempty"` // in the kernel's directory, in order
 	Dropped      []string  `json:"dropped,omitempty"`
+	Traced       []string  `json:"traced,omitempty"`
+	RaceVersion  int       `json:"race_version,omitempty"`
 	Built        time.Time `json:"built"`
 }
 

@@ -23,6 +23,7 @@ type workspace struct {
 	dir, source, objects string
 	compiler             compiler
 	jobs                 int
+	environment          []string // added to make's
 }
 
 // unsafeForMake has the characters that Kbuild cannot take in the path of a tree or a compiler.
@@ -39,7 +40,7 @@ func newWorkspace(dir string, cc compiler, jobs int) (*workspace, error) {
 	if i := strings.IndexAny(cc.path, unsafeForMake); i >= 0 {
 		return nil, userinput.Errorf("make cannot run the compiler %s, because of the %q", cc.path, cc.path[i])
 	}
-	return &workspace{dir, filepath.Join(dir, "src"), filepath.Join(dir, "obj"), cc, jobs}, nil
+	return &workspace{dir, filepath.Join(dir, "src"), filepath.Join(dir, "obj"), cc, jobs, nil}, nil
 }
 
 func (w *workspace) logPath() string    { return filepath.Join(w.dir, "build.log") }
@@ -63,6 +64,7 @@ func (w *workspace) make(ctx context.Context, target string, onObject func()) er
 	cmd.Args = append(cmd.Args, strings.Fields(target)...)
 	cmd.Env = append(toolEnvironment(), "KBUILD_BUILD_USER=quern", "KBUILD_BUILD_HOST=quern",
 		"KBUILD_BUILD_VERSION=1", "KBUILD_BUILD_TIMESTAMP=Thu Jan  1 00:00:00 UTC 1970")
+	cmd.Env = append(cmd.Env, w.environment...)
 	output := &makeOutput{onObject: onObject}
 	cmd.Stdout = io.MultiWriter(output, log)
 	cmd.Stderr = cmd.Stdout
@@ -138,7 +140,7 @@ func shapesConfig(rel string) bool {
 
 // configure makes the .config, unless it was made from the same Kconfig files.
 func (w *workspace) configure(ctx context.Context, r recipe, files index) (Config, error) {
-	seal, digest := filepath.Join(w.dir, "configured"), files.digest(shapesConfig)
+	seal, digest := filepath.Join(w.dir, "configured"), files.digest(shapesConfig)+r.light.String()
 	if !holds(seal, digest) || !exists(w.configPath()) {
 		if err := errors.Join(os.RemoveAll(seal), os.MkdirAll(w.objects, 0o755)); err != nil {
 			return nil, err
@@ -165,7 +167,7 @@ func (w *workspace) writeConfig(ctx context.Context, r recipe) error {
 			return err
 		}
 	}
-	if err := replaceFile(w.configPath(), []byte(merge(start, r.asked).String())); err != nil {
+	if err := replaceFile(w.configPath(), []byte(merge(start, r.asked, r.light).String())); err != nil {
 		return err
 	}
 	return w.make(ctx, "olddefconfig", func() {})

@@ -16,9 +16,10 @@ import (
 // Kind names a search. Each has its own corpus, and its own lock.
 type Kind string
 
-// The searches: for crashes, and for wrong verdicts of the eBPF verifier.
+// The searches: for crashes, for races, and for wrong verdicts of the eBPF verifier.
 const (
 	Fuzz Kind = "fuzz"
+	Race Kind = "race"
 	BPF  Kind = "bpf"
 )
 

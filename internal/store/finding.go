@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"database/sql"
 	"slices"
 	"strings"
@@ -24,6 +25,8 @@ type Finding struct {
 	Reproduction Progress `json:"reproduction"`
 	// Rarity is nil unless a campaign found it, and could tell where.
 	Rarity *Rarity `json:"rarity,omitempty"`
+	// Harm is set for a race.
+	Harm finding.Harm `json:"harm,omitempty"`
 }
 
 // Rarity is how much the code of a finding had run when it was first seen.
@@ -40,7 +43,7 @@ func (s *Store) SetRarity(id string, r Rarity) error {
 	return s.write(func(w *writer) { w.exec(`INSERT OR IGNORE INTO rarities VALUES (?, ?)`, id, inJSON(&r)) })
 }
 
-// Findings returns every finding, by the rank of its kind and then oldest first.
+// Findings returns every finding, by the rank of its kind, then the most harmful, and then oldest first.
 func (s *Store) Findings() ([]Finding, error) {
 	all := []Finding{}
 	err := s.each(func(rows *sql.Rows) error {
@@ -48,19 +51,20 @@ func (s *Store) Findings() ([]Finding, error) {
 		var first, last int64
 		p := &f.Reproduction
 		err := rows.Scan(&f.ID, &f.Kind, &f.Title, &f.Count, &first, &last, &f.Garbled,
-			&p.State, &p.Detail, &p.Tries, &p.Calls, &p.HasC, &p.Seconds, &p.Crashes, &p.Boots, inJSON(&f.Rarity))
+			&p.State, &p.Detail, &p.Tries, &p.Calls, &p.HasC, &p.Seconds, &p.Crashes, &p.Boots, inJSON(&f.Rarity), &f.Harm)
 		f.FirstSeen, f.LastSeen, f.Reproduced = time.Unix(first, 0), time.Unix(last, 0), p.Calls > 0
 		all = append(all, f)
 		return err
 	}, `SELECT id, kind, title, count, first_seen, last_seen, (SELECT min(flaws) >= ? FROM sightings WHERE finding = findings.id),
-		state, detail, tries, calls, length(c) > 0, seconds, crashes, boots, coalesce((SELECT rarity FROM rarities WHERE finding = findings.id), 'null')
+		state, detail, tries, calls, length(c) > 0, seconds, crashes, boots, coalesce((SELECT rarity FROM rarities WHERE finding = findings.id), 'null'),
+		coalesce((SELECT race ->> 'harm' FROM races WHERE finding = findings.id), '')
 		FROM findings JOIN reproductions ON finding = id ORDER BY findings.rowid`, garbledFlaw)
 	for i := range all {
 		if p := &all[i].Reproduction; p.State == Running && s.isAbandoned(all[i].ID) {
 			p.State, p.Detail = Waiting, ""
 		}
 	}
-	slices.SortStableFunc(all, func(a, b Finding) int { return a.Kind.Rank() - b.Kind.Rank() })
+	slices.SortStableFunc(all, func(a, b Finding) int { return cmp.Or(a.Kind.Rank()-b.Kind.Rank(), b.Harm.Rank()-a.Harm.Rank()) })
 	return all, err
 }
 

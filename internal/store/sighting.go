@@ -29,14 +29,16 @@ type Machine struct {
 	Modules  []kernel.Module `json:"modules,omitempty"`
 	Devices  []string        `json:"devices,omitempty"`
 	Disk     string          `json:"disk,omitempty"`
+	Volumes  []job.Volume    `json:"volumes,omitempty"`
 }
 
 // Equal reports whether both boot alike, wherever the files of their modules are.
 func (m Machine) Equal(o Machine) bool {
 	return m.CPUs == o.CPUs && m.MemoryMB == o.MemoryMB && m.Cmdline == o.Cmdline && m.Sandbox == o.Sandbox &&
-		m.Disk == o.Disk && slices.Equal(m.Devices, o.Devices) && slices.EqualFunc(m.Modules, o.Modules, func(a, b kernel.Module) bool {
-		return a.Name == b.Name && a.BuildID == b.BuildID && a.Parameters == b.Parameters
-	})
+		m.Disk == o.Disk && slices.Equal(m.Devices, o.Devices) && slices.EqualFunc(m.Volumes, o.Volumes, job.Volume.Equal) &&
+		slices.EqualFunc(m.Modules, o.Modules, func(a, b kernel.Module) bool {
+			return a.Name == b.Name && a.BuildID == b.BuildID && a.Parameters == b.Parameters
+		})
 }
 
 // Sighting is one time that a finding was seen.
@@ -69,32 +71,35 @@ func (s *Store) AddSighting(seen Sighting) (f finding.Finding, isNew bool, err e
 
 // AddSightingOf is AddSighting for any kind of finding.
 func (s *Store) AddSightingOf(kind finding.Kind, seen Sighting) (f finding.Finding, isNew bool, err error) {
+	err = s.write(func(w *writer) { f, isNew = w.addSighting(kind, seen) })
+	return f, isNew, err
+}
+
+func (w *writer) addSighting(kind finding.Kind, seen Sighting) (f finding.Finding, isNew bool) {
 	f = finding.New(kind, seen.Report.Title)
 	kernel, key := seen.Kernel.BuildID, seen.Report.Key
-	err = s.write(func(w *writer) {
-		w.addKernel(seen.Kernel)
-		var title string
-		isNew = !w.row(&title, `SELECT title FROM findings WHERE id = ?`, f.ID) &&
-			!w.row(&title, `SELECT title FROM aliases JOIN findings ON finding = id WHERE kernel = ? AND key = ?`, kernel, key)
-		flaws := 0
-		if !isNew && title != f.Title {
-			f, flaws = finding.New(f.Kind, title), otherTitleFlaw
-		}
-		if seen.Report.Garbled != "" {
-			flaws |= garbledFlaw
-		}
-		w.exec(`INSERT INTO findings VALUES (?1, ?2, ?3, 1, ?4, ?4) ON CONFLICT DO UPDATE SET count = count + 1, last_seen = ?4`,
-			f.ID, f.Kind, f.Title, seen.Seen.Unix())
-		w.exec(`INSERT OR IGNORE INTO reproductions VALUES (?, ?, '', 0, x'', 0, x'', 0, 0, 0)`, f.ID, Waiting)
-		if key != "" {
-			w.exec(`INSERT OR IGNORE INTO aliases VALUES (?, ?, ?)`, kernel, key, f.ID)
-		}
-		w.exec(`INSERT INTO sightings VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)`, f.ID, kernel, seen.Seen.Unix(),
-			inJSON(&seen.Report), inJSON(&seen.Machine), flaws, blob(seen.Program), blob(seen.Log), blob(seen.History))
-		w.exec(`DELETE FROM sightings WHERE id IN (SELECT id FROM sightings WHERE finding = ? AND kernel = ?
+	w.addKernel(seen.Kernel)
+	var title string
+	isNew = !w.row(&title, `SELECT title FROM findings WHERE id = ?`, f.ID) &&
+		!w.row(&title, `SELECT title FROM aliases JOIN findings ON finding = id WHERE kernel = ? AND key = ?`, kernel, key)
+	flaws := 0
+	if !isNew && title != f.Title {
+		f, flaws = finding.New(f.Kind, title), otherTitleFlaw
+	}
+	if seen.Report.Garbled != "" {
+		flaws |= garbledFlaw
+	}
+	w.exec(`INSERT INTO findings VALUES (?1, ?2, ?3, 1, ?4, ?4) ON CONFLICT DO UPDATE SET count = count + 1, last_seen = ?4`,
+		f.ID, f.Kind, f.Title, seen.Seen.Unix())
+	w.exec(`INSERT OR IGNORE INTO reproductions VALUES (?, ?, '', 0, x'', 0, x'', 0, 0, 0)`, f.ID, Waiting)
+	if key != "" {
+		w.exec(`INSERT OR IGNORE INTO aliases VALUES (?, ?, ?)`, kernel, key, f.ID)
+	}
+	w.exec(`INSERT INTO sightings VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)`, f.ID, kernel, seen.Seen.Unix(),
+		inJSON(&seen.Report), inJSON(&seen.Machine), flaws, blob(seen.Program), blob(seen.Log), blob(seen.History))
+	w.exec(`DELETE FROM sightings WHERE id IN (SELECT id FROM sightings WHERE finding = ? AND kernel = ?
 			ORDER BY flaws, length(history), id LIMIT -1 OFFSET ?)`, f.ID, kernel, keptSightings)
-	})
-	return f, isNew, err
+	return f, isNew
 }
 
 // Sightings returns those that are kept of a finding, on the kernel that it was stored for last. The best is first.

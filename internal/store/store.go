@@ -101,6 +101,7 @@ var tablesAfter = []string{
 	`CREATE TEMP TABLE observations (claim, feedback, outcomes); CREATE TEMP TABLE lessons (kind, lessons)`,
 	`CREATE TEMP TABLE sketches (kernel, node, sketches); CREATE TEMP TABLE denials (kernel, misses, denied); CREATE TEMP TABLE rarities (finding, rarity);
 	CREATE TEMP TABLE loads (kernel, modules)`,
+	`CREATE TEMP TABLE races (finding, race); CREATE TEMP TABLE race_queues (kernel, queue)`,
 }
 
 func (s *Store) migrate(readOnly bool) error {

@@ -15,6 +15,8 @@ import (
 type channel struct {
 	wire.Decoder
 	features job.Features
+	// raceLogs is empty unless the kernel has the race runtime.
+	raceLogs []wire.Pages
 	// Jobs are numbered from boot; those from acked up to submitted are in the queue.
 	submitted, acked uint32
 	slots            [wire.QueueSlots]queued
@@ -46,7 +48,29 @@ func openChannel(ram []byte, frame uint32) (*channel, error) {
 	}
 	features := c.word(wire.ControlFeatures).Load()
 	c.features = job.Features{Comparisons: features&wire.FeatureComparisons != 0, Faults: features&wire.FeatureFaults != 0}
-	return c, nil
+	if board := c.word(wire.ControlRaceFrame).Load(); board != 0 {
+		c.raceLogs, err = raceLogsAt(ram, board)
+	}
+	return c, err
+}
+
+func raceLogsAt(ram []byte, frame uint32) ([]wire.Pages, error) {
+	board, err := pageAt(ram, frame)
+	if err != nil {
+		return nil, err
+	}
+	logs := make([]wire.Pages, wire.RaceLogs)
+	for i := range logs {
+		first := binary.LittleEndian.Uint32(board[wire.BoardLogFrames+4*i:])
+		for n := range uint32(wire.RaceLogPages) {
+			page, err := pageAt(ram, first+n)
+			if err != nil {
+				return nil, err
+			}
+			logs[i] = append(logs[i], page)
+		}
+	}
+	return logs, nil
 }
 
 // pagesAt maps the count frames that are listed at an offset of table.
@@ -135,9 +159,19 @@ func (c *channel) receive() (*job.Result, error) {
 	if err != nil {
 		return nil, err
 	}
+	result.Accesses = c.accesses()
 	c.drop()
 	c.word(wire.ControlAcked).Store(c.acked)
 	return result, nil
+}
+
+// accesses returns the log of the oldest job, if it has a plan.
+func (c *channel) accesses() *job.AccessLog {
+	j := c.slot(c.acked).job
+	if j.Race == nil {
+		return nil
+	}
+	return wire.ReadAccessLog(c.raceLogs[c.acked%wire.RaceLogs], c.acked, len(j.Prog.Calls))
 }
 
 // progress returns how far each call of the oldest job got, or nil if that cannot be told.

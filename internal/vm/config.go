@@ -59,6 +59,8 @@ type Config struct {
 	Devices []string
 	// Disk is a raw or qcow2 image. Each VM starts with it as it is, and never changes it.
 	Disk string
+	// Volumes are mounted at boot, on RAM disks.
+	Volumes []job.Volume
 	// RebootAfter is the number of jobs that one boot runs. It bounds a history.
 	RebootAfter int
 	// ProgramTimeout is how long a job may run before its worker is killed.
@@ -104,7 +106,7 @@ func (c *Config) Complete() error {
 	case c.Count < 0 || c.Count > maxVMs:
 		return userinput.Errorf("there can be 1 to %d VMs, not %d", maxVMs, c.Count)
 	}
-	err := c.checkHardware()
+	err := cmp.Or(c.checkHardware(), c.checkVolumes())
 	if err != nil {
 		return err
 	}

@@ -17,8 +17,10 @@ import (
 const (
 	maxDevices = 24
 	// diskDrive is the drive of Config.Disk. Any other that a device names is blank.
-	diskDrive = "disk"
-	blankSize = "64M"
+	diskDrive  = "disk"
+	blank      = "format=raw,file.driver=null-co,file.read-zeroes=on,file.size="
+	blankSize  = "64M"
+	floppySize = "1440K"
 )
 
 // Quern gives QEMU no network, share or character device, so a device could reach the host only by
@@ -79,8 +81,10 @@ func (c *Config) checkHardware() error {
 			return userinput.Errorf("the device %q wants the image of --disk, and none is given", spec)
 		case drive == diskDrive:
 			taken = true
+		case drive != "" && strings.HasPrefix(spec, "floppy,"):
+			addDrive(drive, blank+floppySize)
 		case drive != "":
-			addDrive(drive, "format=raw,file.driver=null-co,file.read-zeroes=on,file.size="+blankSize)
+			addDrive(drive, blank+blankSize)
 		}
 		devices = append(devices, "-device", spec)
 	}

@@ -47,12 +47,15 @@ func (c *Config) Initramfs(ctx context.Context, source []byte) ([]byte, error) {
 	return c.withModules(archive)
 }
 
-// addModules reads the modules once, so that every boot has the same even if the user builds them again.
-func (p *Pool) addModules() (err error) {
-	if p.moduleArchive, err = p.cfg.withModules(nil); err != nil || p.moduleArchive == nil {
+// addFiles reads the modules once, so that every boot has the same even if the user builds them again.
+func (p *Pool) addFiles(ctx context.Context) (err error) {
+	if p.moduleArchive, err = p.cfg.withModules(nil); err != nil || len(p.moduleArchive)+len(p.cfg.Volumes) == 0 {
 		return err
 	}
 	init, err := os.ReadFile(p.initramfs)
+	if err == nil {
+		init, err = p.cfg.withVolumes(ctx, init)
+	}
 	if err != nil {
 		return err
 	}

@@ -24,7 +24,7 @@ type Pool struct {
 	cfg                Config
 	initramfs          string
 	textStart, textEnd uint64
-	// moduleArchive is the modules' part of an initramfs. With one, the whole is inMemory.
+	// moduleArchive is the modules' part of an initramfs. With one, or with volumes, the whole is inMemory.
 	moduleArchive []byte
 	inMemory      *os.File
 	// What the pool shares with those that Single makes of it.
@@ -63,7 +63,7 @@ func newPool(ctx context.Context, cfg Config, init guest.Program) (*Pool, error)
 	if p.initramfs, err = init.Initramfs(ctx, dir); err != nil {
 		return nil, err
 	}
-	return p, p.addModules()
+	return p, p.addFiles(ctx)
 }
 
 func textRange(vmlinux string) (start, end uint64, err error) {

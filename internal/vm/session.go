@@ -133,7 +133,7 @@ func (s *session) collect() error {
 // fill queues jobs. It returns false if this boot will take no more.
 func (s *session) fill() bool {
 	for s.vm.inFlight() < minAhead || time.Duration(s.vm.inFlight())*s.jobTime < workAhead {
-		if int(s.vm.submitted) >= s.cfg.rebootAfter(s.vm.accel) || s.history.Size() > maxHistory {
+		if int(s.vm.submitted) >= s.cfg.rebootAfter(s.vm.accel) || s.history.Size() > maxHistory || s.isSpoiled() {
 			return false
 		}
 		if len(s.waiting) == 0 {
@@ -147,7 +147,7 @@ func (s *session) fill() bool {
 		if j.Isolation == job.FreshVM && s.vm.submitted > 0 {
 			return false
 		}
-		queued, err := s.vm.submit(j, wire.Limits{CPUs: s.cfg.CPUs, Timeout: s.cfg.ProgramTimeout})
+		queued, err := s.vm.submit(j, wire.Limits{CPUs: s.cfg.CPUs, Timeout: s.cfg.ProgramTimeout, Race: len(s.vm.raceLogs) > 0, Volumes: s.cfg.volumeTypes()})
 		if err != nil {
 			s.client.Deliver(withoutCalls(j, job.Invalid, err))
 		} else if !queued {
@@ -159,6 +159,11 @@ func (s *session) fill() bool {
 		}
 	}
 	return true
+}
+
+// isSpoiled does not believe a guest that has run nothing, which would be rebooted for ever.
+func (s *session) isSpoiled() bool {
+	return s.vm.submitted > 0 && s.vm.word(wire.ControlSpoiled).Load() != 0
 }
 
 func withoutCalls(j *job.Job, ending job.Ending, err error) *job.Result {
@@ -200,15 +205,17 @@ func (s *session) end(ctx context.Context, outage *job.Outage) error {
 	if at := s.reportedAt.Load(); at != 0 {
 		culprit = uint32(min(at-1, uint64(started)))
 	}
-	var lost []*job.Job
+	var lost []*job.Result
 	for s.vm.acked < started {
 		if s.vm.acked+1 == culprit {
 			outage.Progress = s.vm.progress()
 		}
+		accesses := s.vm.accesses()
 		j := s.vm.drop()
 		s.recent[(s.vm.acked-1)%wire.QueueSlots] = j
 		s.history.Add(j)
-		lost = append(lost, j)
+		lost = append(lost, withoutCalls(j, job.Lost, nil))
+		lost[len(lost)-1].Accesses = accesses
 	}
 	var unstarted []*job.Job
 	for s.vm.inFlight() > 0 {
@@ -221,8 +228,8 @@ func (s *session) end(ctx context.Context, outage *job.Outage) error {
 	}
 	outage.Log, outage.History = s.vm.console.text(), s.history.Finish()
 	s.client.Down(outage)
-	for _, j := range lost {
-		s.client.Deliver(withoutCalls(j, job.Lost, nil))
+	for _, r := range lost {
+		s.client.Deliver(r)
 	}
 	if outage.Cause == job.Broken && int(started) == len(lost) {
 		return errors.New(outage.Detail)

@@ -19,6 +19,9 @@ var le = binary.LittleEndian
 type Limits struct {
 	CPUs    int
 	Timeout time.Duration
+	// Race is set if the kernel has the race runtime.
+	Race    bool
+	Volumes []string
 }
 
 // Encoded is a job as the executor reads it: a header, room for the results, the calls, and each
@@ -80,6 +83,10 @@ func (e *Encoded) Encode(j *job.Job, limits Limits) error {
 	if err := e.sequences(limits.CPUs); err != nil {
 		return err
 	}
+	if err := e.racePlan(limits); err != nil {
+		return err
+	}
+	le.PutUint32(e.Bytes[jobTimeout:], uint32(e.Timeout.Milliseconds()))
 	for _, o := range j.Schedule {
 		if o.First == o.Second || min(o.First, o.Second) < 0 || max(o.First, o.Second) >= len(calls) {
 			return fmt.Errorf("the schedule orders calls %d and %d of %d", o.First, o.Second, len(calls))
@@ -99,7 +106,6 @@ func (e *Encoded) header(callsAt int) {
 		credentials = *j.Credentials
 	}
 	le.PutUint32(b[jobCollect:], uint32(j.Collect))
-	le.PutUint32(b[jobTimeout:], uint32(e.Timeout.Milliseconds()))
 	le.PutUint32(b[jobSeed:], j.Seed)
 	le.PutUint32(b[jobUID:], credentials.UID)
 	le.PutUint32(b[jobGID:], credentials.GID)

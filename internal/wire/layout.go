@@ -37,6 +37,8 @@ const (
 	ControlKilling   = 28
 	ControlJobAt     = 32
 	ControlFrames    = ControlJobAt + 4*QueueSlots
+	ControlRaceFrame = ControlFrames + 4*ChannelPages
+	ControlSpoiled   = ControlRaceFrame + 4
 )
 
 // The bits of ControlFeatures.
@@ -66,11 +68,15 @@ const (
 	jobTotalSize    = jobCallsAt + 4
 	jobRemoteEnd    = jobTotalSize + 4
 	jobDevices      = jobRemoteEnd + 4
-	jobSize         = jobDevices + 8
+	jobVolume       = jobDevices + 8
+	jobPlan         = jobVolume + volumeNameSize
+	jobSize         = jobPlan + planSize
+	volumeNameSize  = 16
 	sequenceSize    = 8
 
 	flagFresh   = 1
 	flagBarrier = 2
+	flagRace    = 4
 )
 
 // struct call

@@ -2,7 +2,7 @@ package wire
 
 import (
 	"fmt"
-	"io/fs"
+	"os"
 	"os/exec"
 	"strings"
 	"testing"
@@ -59,6 +59,31 @@ var layout = map[string]any{
 	"ENDED_TIMEOUT": job.TimedOut, "ENDED_DIED": job.Died,
 	"CALL_STARTED": job.Started, "CALL_RETURNED": job.Returned, "CALL_BLOCKED": job.Blocked,
 	"CALL_REFUSED": job.Refused, "CALL_FAULTED": job.Faulted, "CALL_OVERFLOWED": job.Overflowed,
+
+	"AT(control, race_frame)": ControlRaceFrame, "AT(control, spoiled)": ControlSpoiled, "AT(job, volume)": jobVolume,
+	"AT(job, plan)": jobPlan, "JOB_RACE": flagRace, "RACE_VERSION": guest.RaceVersion, "RACE_LOGS": RaceLogs,
+	"RACE_LOG_PAGES": RaceLogPages, "RACE_RECORDS": raceRecords, "RACE_FRAMES": raceFrames, "RACE_LOCKS": raceLocks,
+	"RACE_MEETINGS": raceMeetings, "RACE_INTERRUPT": raceInterrupt, "RACE_NO_CALL": none, "AT(race_board, log_frame)": BoardLogFrames,
+	"RACE_TRACE": job.Trace, "RACE_OBSERVE": job.Observe, "RACE_PEER_FIRST": job.PeerFirst, "RACE_HOLDER_FIRST": job.HolderFirst,
+
+	"AT(race_plan, mode)": planMode, "AT(race_plan, site)": planSite, "AT(race_plan, stack)": planStack, "AT(race_plan, call)": planCall,
+	"AT(race_plan, occurrence)": planOccurrence, "AT(race_plan, peer_site)": planPeerSite, "AT(race_plan, awaits)": planAwaits,
+	"AT(race_plan, grace_micros)": planGrace, "AT(race_plan, micros)": planMicros, "AT(race_plan, gated)": planGated,
+
+	"AT(race_record, addr)": 0, "AT(race_record, site)": recordSite, "AT(race_record, stack)": recordStack,
+	"AT(race_record, nanos)": recordNanos, "AT(race_record, size)": recordBytes, "AT(race_record, thread)": recordThread,
+	"AT(race_record, call)": recordCall, "AT(race_record, kind)": recordKind, "AT(race_record, locks)": recordLocks,
+	"sizeof(struct race_record)": recordSize, "RACE_WRITE": job.Write, "RACE_MARKED": job.Marked, "RACE_FREE": job.Free,
+	"RACE_LOCK": kindLock, "RACE_SHARED": kindShared, "RACE_STOCK": kindStock,
+
+	"AT(race_side, value)": sideValue, "AT(race_side, name)": sideName, "AT(race_side, frames)": sideFrames,
+	"AT(race_side, lock)": sideLocks, "sizeof(struct race_side)": sideSize, "sizeof(struct race_lock)": lockSize,
+	"AT(race_lock, shared)": 4, "AT(race_lock, name)": 5,
+
+	"AT(race_log, job)": 0, "AT(race_log, records)": logRecords, "AT(race_log, thinned)": logThinned, "AT(race_log, outcome)": logOutcome,
+	"AT(race_log, meetings)": logMeetings, "AT(race_log, final)": logFinal, "AT(race_log, held)": logHeld,
+	"AT(race_log, met)": logHeld + sideSize, "AT(race_log, record)": logRecord, "sizeof(struct race_log)": RaceLogPages * PageSize,
+	"RACE_HELD": outcomeHeld, "RACE_EXCLUDED": outcomeExcluded, "RACE_FINAL": outcomeFinal,
 }
 
 func TestLayoutIsThatOfTheExecutor(t *testing.T) {
@@ -66,15 +91,15 @@ func TestLayoutIsThatOfTheExecutor(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	header, err := fs.ReadFile(source, "protocol.h")
-	if err != nil {
+	dir := t.TempDir()
+	if err := os.CopyFS(dir, source); err != nil {
 		t.Fatal(err)
 	}
-	text := fmt.Appendf(header, "#include <stddef.h>\n#define AT(type, field) offsetof(struct type, field)\n")
+	text := []byte("#include \"protocol.h\"\n#include <stddef.h>\n#define AT(type, field) offsetof(struct type, field)\n")
 	for expression, value := range layout {
 		text = fmt.Appendf(text, "_Static_assert((%s) == %dull, \"the host has %[2]d\");\n", expression, value)
 	}
-	cmd := exec.Command(guest.Compiler, "-fsyntax-only", "-w", "-x", "c", "-")
+	cmd := exec.Command(guest.Compiler, "-fsyntax-only", "-w", "-I", dir, "-x", "c", "-")
 	cmd.Stdin = strings.NewReader(string(text))
 	if output, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, output)

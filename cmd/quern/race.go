@@ -1,0 +1,189 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"al.essio.dev/pkg/shellescape"
+	"github.com/spf13/cobra"
+
+	"github.com/quern-fuzz/quern/internal/campaign"
+	"github.com/quern-fuzz/quern/internal/config"
+	"github.com/quern-fuzz/quern/internal/finding"
+	"github.com/quern-fuzz/quern/internal/fuzz"
+	"github.com/quern-fuzz/quern/internal/race"
+	"github.com/quern-fuzz/quern/internal/race/breed"
+	"github.com/quern-fuzz/quern/internal/race/model"
+	"github.com/quern-fuzz/quern/internal/race/target"
+	"github.com/quern-fuzz/quern/internal/store"
+)
+
+type raceResult struct {
+	race.Stats
+	// Findings are those of Stats, as they are stored.
+	Findings []store.Finding `json:"findings"`
+	Targets  []string        `json:"targets"`
+	Seed     uint64          `json:"seed"`
+	Workdir  string          `json:"workdir"`
+	VMs      int             `json:"vms"`
+}
+
+func newRace(out *output) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "race",
+		Short: "Find data races, confirm them and replay them",
+		Long: "Run calls on two CPUs at once, note the accesses that come close, and hold one until the other arrives.\n" +
+			"Each race gets both stacks, an experiment on its harm, and a reproducer with its schedule.\n" +
+			"The kernel is built with the race profile. The work directory is as for 'quern fuzz'.",
+		Example: "  quern race --duration 10m\n  quern race --kernel ~/linux --target xfs,btrfs\n  quern race --target tty,mine.toml --fail-on-finding",
+		Args:    cobra.NoArgs,
+	}
+	s := newSettings(cmd)
+	s.addCampaign(cmd)
+	s.addTargets(cmd)
+	s.addReproShare(cmd)
+	s.addModel(cmd)
+	flags := cmd.Flags()
+	setting(s, flags.Uint8Var, "sequences", "run `N` sequences together, each on a CPU of its own (default 2)", func(c *config.Config) *uint8 { return &c.Race.Sequences })
+	setting(s, flags.StringArrayVar, "disable", "switch a `FEATURE` off: "+race.FeatureNames(), func(c *config.Config) *[]string { return &c.Race.Disable })
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		result, err := s.runRace(cmd.Context(), out)
+		if err != nil {
+			return err
+		}
+		return s.printFindings(out, result, len(result.Findings))
+	}
+	cmd.AddCommand(newRaceTargets(out))
+	return cmd
+}
+
+func (s *settings) addModel(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	setting(s, flags.StringVar, "model-url", "also ask a language model for groups, at this OpenAI-compatible `URL`; its key is taken from "+model.KeyVariable,
+		func(c *config.Config) *string { return &c.Race.ModelURL })
+	setting(s, flags.StringVar, "model", "the `NAME` of that model", func(c *config.Config) *string { return &c.Race.Model })
+	setting(s, flags.Uint64Var, "model-tokens", fmt.Sprintf("let the model use `N` tokens in all (default %d)", model.DefaultTokens),
+		func(c *config.Config) *uint64 { return &c.Race.ModelTokens })
+}
+
+// modelConfig returns nil if no model is named.
+func (s *settings) modelConfig(out *output) *model.Config {
+	if s.Race.ModelURL == "" && s.Race.Model == "" {
+		return nil
+	}
+	return &model.Config{URL: s.Race.ModelURL, Name: s.Race.Model, Key: os.Getenv(model.KeyVariable), Tokens: s.Race.ModelTokens, Note: out.note}
+}
+
+// raceConfig checks all that needs no kernel, so that a slip does not wait for a build.
+func (s *settings) raceConfig(out *output, targets target.Set) (cfg race.Config, err error) {
+	cfg = race.Config{Seed: s.seed(), Duration: s.Duration.Duration, Programs: s.Programs, Findings: int(s.Findings), Note: out.note}
+	if cfg.Suppressions, err = finding.NewSuppressions(s.Suppress); err != nil {
+		return cfg, err
+	}
+	if cfg.Off, err = race.ParseFeatures(s.Race.Disable); err != nil {
+		return cfg, err
+	}
+	if cfg.ReproShare, err = s.reproShare(); err != nil {
+		return cfg, err
+	}
+	if m := s.modelConfig(out); m != nil {
+		if cfg.Model, err = model.New(*m); err != nil {
+			return cfg, err
+		}
+	}
+	if cfg.Descriptions, err = loadTarget(s.Descriptions); err != nil {
+		return cfg, err
+	}
+	sequences, err := s.sequences()
+	if err == nil {
+		cfg.Subjects, err = breed.NewSubjects(targets, cfg.Descriptions, sequences)
+	}
+	return cfg, err
+}
+
+func (s *settings) runRace(ctx context.Context, out *output) (*raceResult, error) {
+	targets, err := target.Load(s.Race.Targets...)
+	if err != nil {
+		return nil, err
+	}
+	cfg, err := s.raceConfig(out, targets)
+	if err != nil {
+		return nil, err
+	}
+	if cfg.Store, err = store.Create(s.workdir()); err != nil {
+		return nil, err
+	}
+	defer cfg.Store.Close()
+	if cfg.Lease, err = cfg.Store.Lease(store.Race); err != nil {
+		return nil, err
+	}
+	defer cfg.Lease.Close()
+	machine, err := s.raceMachine(ctx, out, targets)
+	if err != nil {
+		return nil, err
+	}
+	desk := &fuzz.Desk{Store: cfg.Store, Kernel: machine.Kernel, Modules: machine.Modules, Hook: s.hook(out), Note: out.note}
+	defer desk.Wait()
+	cfg.Found = func(f finding.Finding, report finding.Report, isNew bool) {
+		out.note(fmt.Sprintf("Finding %s: %s", f.ID, f.Title))
+		desk.Take(f, report, isNew)
+	}
+	c, err := fuzz.NewRace(ctx, cfg, machine)
+	if err != nil {
+		return nil, err
+	}
+	out.note(fmt.Sprintf("Looking for races in %s of Linux %s in %s, %s, with seed %d; the work directory is %s", targets, machine.Kernel.Release,
+		counted(machine.Count, "VM"), limitsOf(campaign.Config{Duration: cfg.Duration, Programs: cfg.Programs, Findings: cfg.Findings}), cfg.Seed, s.workdir()))
+	var last store.Effort
+	stopStatus := out.keepStatus(func() string {
+		now, before := c.Stats(), last
+		if last = now.Effort; now.Seconds == 0 {
+			return "Booting"
+		}
+		return statusLine(before, now.Effort, now.Blocks, now.Corpus, len(now.Findings)) + fmt.Sprintf("  %d pairs  %d queued", now.Pairs, now.Pending)
+	})
+	err = c.Run(ctx)
+	stopStatus()
+	r := &raceResult{Stats: c.Stats(), Targets: strings.Split(targets.String(), ","), Seed: cfg.Seed, Workdir: s.workdir(), VMs: machine.Count}
+	all, listErr := cfg.Store.Findings()
+	if err = cmp.Or(err, listErr); err != nil {
+		return nil, ownFailure{err}
+	}
+	r.Findings = slices.DeleteFunc(all, func(f store.Finding) bool {
+		return !slices.ContainsFunc(r.Stats.Findings, func(found race.Found) bool { return found.Finding == f.Finding })
+	})
+	return r, nil
+}
+
+func (r *raceResult) writeText(w io.Writer) {
+	fmt.Fprintf(w, "Searched for %v\n", wholeSeconds(r.Seconds))
+	fmt.Fprintf(w, "  groups    %d, %.0f a second of their stage\n", r.Groups, share(float64(r.Groups), r.InputSeconds()))
+	fmt.Fprintf(w, "  corpus    %s that reach %s\n", counted(r.Corpus, "group"), counted(r.Blocks, "block"))
+	fmt.Fprintf(w, "  pairs     %d of sites, %d of which met in %s; %d queued\n", r.Pairs, r.Confirmed, counted(int(r.Attempts), "attempt"), r.Pending)
+	if r.FullLogs > 0 {
+		fmt.Fprintf(w, "  dropped   %d accesses, in %s whose log was full\n", r.Dropped, counted(int(r.FullLogs), "run"))
+	}
+	if m := r.Model; m != nil {
+		fmt.Fprintf(w, "  model     %s from %s and %d tokens; %d failed\n", counted(m.Groups, "group"), counted(m.Requests, "request"), m.Tokens, m.Failures)
+	}
+	fmt.Fprintf(w, "  findings  %d\n", len(r.Findings))
+	for _, f := range r.Findings {
+		fmt.Fprintf(w, "    %s  %s%s\n", f.ID, f.Title, harmMark(f.Harm))
+	}
+	if len(r.Findings) > 0 {
+		fmt.Fprintf(w, "\nSee one with: quern findings show %s --workdir %s\n", r.Findings[0].ID, shellescape.Quote(r.Workdir))
+	}
+}
+
+// harmMark is empty for what is no race, and for a race that did no harm.
+func harmMark(h finding.Harm) string {
+	if h.Rank() <= finding.NoDifference.Rank() {
+		return ""
+	}
+	return " (" + string(h) + ")"
+}

@@ -1,0 +1,38 @@
+package fuzz
+
+import (
+	"context"
+
+	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/internal/race"
+	"github.com/quern-fuzz/quern/internal/race/lab"
+	"github.com/quern-fuzz/quern/internal/symbols"
+	"github.com/quern-fuzz/quern/internal/vm"
+)
+
+// NewLab returns a lab of real VMs, and their pool.
+func NewLab(ctx context.Context, machine vm.Config) (*lab.Lab, *vm.Pool, error) {
+	pool, err := vm.NewPool(ctx, machine)
+	if err != nil {
+		return nil, nil, err
+	}
+	table, err := symbols.Open(machine.Kernel.Vmlinux)
+	if err != nil {
+		return nil, nil, err
+	}
+	return &lab.Lab{NewVM: func() job.Runner { return pool.Single() }, Names: lab.NewNames(table.Frames, machine.Kernel.Source)}, pool, nil
+}
+
+// NewRace is race.New on real VMs.
+func NewRace(ctx context.Context, cfg race.Config, machine vm.Config) (*race.Campaign, error) {
+	l, pool, err := NewLab(ctx, machine)
+	if err != nil {
+		return nil, err
+	}
+	cfg.NewVM, cfg.Names, cfg.VMs = l.NewVM, l.Names, pool.Count()
+	cfg.Emulated = func() bool { return pool.Accel() != vm.KVM }
+	if cfg.Kernel, cfg.Machine, err = Identify(machine); err != nil {
+		return nil, err
+	}
+	return race.New(cfg)
+}

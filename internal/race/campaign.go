@@ -1,0 +1,245 @@
+// Package race searches for data races in two stages. One runs groups cheaply, and notes the pairs of accesses
+// that came close. The other schedules only those.
+package race
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/quern-fuzz/quern/internal/cover"
+	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/internal/kernel"
+	"github.com/quern-fuzz/quern/internal/race/breed"
+	"github.com/quern-fuzz/quern/internal/race/lab"
+	"github.com/quern-fuzz/quern/internal/race/pair"
+	"github.com/quern-fuzz/quern/internal/store"
+	"github.com/quern-fuzz/quern/internal/userinput"
+)
+
+const (
+	// historyShare is the most of the time that histories take while there is other work: each costs as much as hundreds of attempts.
+	historyShare = 0.15
+	idleNap      = 50 * time.Millisecond
+)
+
+// Campaign is one run of the search.
+type Campaign struct {
+	cfg    Config
+	record *store.Campaign
+	lab    *lab.Lab
+	study  *Study
+	stop   context.CancelFunc
+	traced []string
+
+	mu             sync.Mutex
+	started, ended time.Time
+	stretch        time.Duration
+	queue          queue
+	setAside       []*task
+	threshold      threshold
+	seeds          []*seed
+	// stored are the groups of earlier campaigns that have not run yet, and unsaved the seeds that are not stored.
+	stored, unsaved []*job.Job
+	covered         map[cover.Block]bool
+	races           map[string]*known
+	stats           Stats
+	failure         error
+}
+
+// New records the start of a campaign, and starts no VM.
+func New(cfg Config) (*Campaign, error) {
+	c := &Campaign{
+		cfg: cfg, threshold: threshold{Gap: firstThreshold}, covered: map[cover.Block]bool{}, races: map[string]*known{}, stretch: 1,
+		stats: Stats{Findings: []Found{}, Matches: map[lab.Match]int{}, Time: map[activity]float64{}},
+	}
+	for _, s := range cfg.Subjects {
+		c.traced = append(c.traced, s.Trace...)
+	}
+	c.lab = &lab.Lab{NewVM: cfg.NewVM, Crashed: c.fileCrash, Names: cfg.Names}
+	c.study = &Study{Lab: c.lab, Store: cfg.Store, Descriptions: cfg.Descriptions}
+	c.queue = queue{title: c.titleOf, found: func(title string) bool { return c.races[title] != nil }, noBackOff: cfg.Off[BackOff], families: map[pair.Family]*family{}}
+	var err error
+	if c.record, err = cfg.Lease.Begin(cfg.Kernel, cfg.Seed, time.Now()); err != nil {
+		return nil, err
+	}
+	return c, cmp.Or(c.loadFindings(), c.loadSeeds(), c.record.RaceQueue(c.restore))
+}
+
+// titleOf returns "" unless both accesses are in the targets. A free may be anywhere.
+func (c *Campaign) titleOf(p pair.Pair) string {
+	if !c.isTraced(p.First.Site) || !p.IsFree() && !c.isTraced(p.Second.Site) {
+		return ""
+	}
+	return c.cfg.Names.Title(p.First.Site, p.Second.Site, p.IsFree())
+}
+
+func (c *Campaign) isTraced(s job.Site) bool {
+	file := c.cfg.Names.Outer(s).File
+	return !strings.HasSuffix(file, ".c") || kernel.Covers(c.traced, file)
+}
+
+func (c *Campaign) subjectOf(group *job.Job) *breed.Subject {
+	if i := slices.IndexFunc(c.cfg.Subjects, func(s *breed.Subject) bool { return s.Name == group.Origin }); i >= 0 {
+		return c.cfg.Subjects[i]
+	}
+	return nil
+}
+
+// elapsed needs the lock, as does widestGap.
+func (c *Campaign) elapsed() time.Duration {
+	switch {
+	case c.started.IsZero():
+		return 0
+	case c.ended.IsZero():
+		return time.Since(c.started)
+	}
+	return c.ended.Sub(c.started)
+}
+
+func (c *Campaign) widestGap() time.Duration { return c.stretch * c.threshold.Gap }
+
+// fail ends the campaign over an error that has no caller to go to.
+func (c *Campaign) fail(err error) {
+	if err != nil {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.failure = cmp.Or(c.failure, err)
+		c.stop()
+	}
+}
+
+// Run searches until a limit is reached or ctx ends.
+func (c *Campaign) Run(ctx context.Context) error {
+	searching, stop := context.WithCancel(ctx)
+	defer stop()
+	c.stop = stop
+	group, searching := errgroup.WithContext(searching)
+	ready := make(chan struct{})
+	for vm := range c.cfg.VMs {
+		group.Go(func() error { return c.serve(searching, vm, ready) })
+	}
+	group.Go(func() error { return c.keepTime(searching, ready) })
+	if c.cfg.Model != nil {
+		group.Go(func() error { c.cfg.Model.Run(searching); return nil })
+	}
+	err := group.Wait()
+	if errors.Is(err, context.Canceled) {
+		err = nil
+	}
+	c.mu.Lock()
+	c.ended, err = time.Now(), cmp.Or(err, c.failure)
+	enough := c.cfg.Findings > 0 && len(c.stats.Findings) >= c.cfg.Findings
+	c.mu.Unlock()
+	err = cmp.Or(err, c.checkpoint())
+	for more := enough && c.cfg.ReproShare > 0; more && err == nil && ctx.Err() == nil; {
+		more, err = c.reproduce(ctx)
+	}
+	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
+		return nil
+	}
+	return err
+}
+
+// serve keeps one VM busy. The others wait until the first has found out which calls the kernel has.
+func (c *Campaign) serve(ctx context.Context, vm int, ready chan struct{}) error {
+	if vm > 0 {
+		select {
+		case <-ready:
+		case <-ctx.Done():
+			return nil
+		}
+	}
+	return c.lab.With(ctx, func(ctx context.Context, m *lab.Machine) error {
+		if vm == 0 {
+			if err := c.begin(ctx, m); err != nil {
+				return err
+			}
+			close(ready)
+		}
+		w := &worker{Campaign: c, machine: m, Rand: rand.New(rand.NewPCG(c.cfg.Seed, uint64(vm)))}
+		// One VM takes turns. Of several, the later half schedule, and make inputs only while the queue is empty.
+		w.inputs, w.schedules = c.cfg.VMs == 1 || vm < (c.cfg.VMs+1)/2, c.cfg.VMs == 1 || vm >= (c.cfg.VMs+1)/2
+		for ctx.Err() == nil {
+			if err := w.step(ctx); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (c *Campaign) begin(ctx context.Context, m *lab.Machine) error {
+	for _, s := range c.cfg.Subjects {
+		choice, err := s.Choice.Probe(ctx, m)
+		if err == nil {
+			err = s.Enable(choice)
+		}
+		if ctx.Err() != nil {
+			return ctx.Err()
+		} else if err != nil {
+			return userinput.Errorf("the kernel cannot run the target %s: %w", s.Name, err)
+		}
+		if len(choice.Dropped) > 0 {
+			c.cfg.Note(fmt.Sprintf("The target %s has %d calls, and lacks %d on this kernel", s.Name, len(choice.Enabled), len(choice.Dropped)))
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.started = time.Now(); c.cfg.Emulated() {
+		c.stretch = emulatedStretch
+	}
+	return nil
+}
+
+// keepTime adjusts the threshold, saves the queue, and ends the campaign.
+func (c *Campaign) keepTime(ctx context.Context, ready chan struct{}) error {
+	select {
+	case <-ready:
+	case <-ctx.Done():
+		return nil
+	}
+	if c.cfg.Duration > 0 {
+		defer time.AfterFunc(c.cfg.Duration, c.stop).Stop()
+	}
+	for ticks := time.Tick(thresholdPeriod); ; {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-ticks:
+		}
+		c.mu.Lock()
+		if q := &c.queue; !c.cfg.Off[AdaptiveThreshold] {
+			c.threshold.adjust(q.produced, q.consumed, q.pending)
+			q.produced, q.consumed = 0, 0
+		}
+		c.mu.Unlock()
+		if err := c.checkpoint(); err != nil {
+			return err
+		}
+	}
+}
+
+// checkpoint stores the seeds first, so that no pair is known whose seed is lost.
+func (c *Campaign) checkpoint() error {
+	c.mu.Lock()
+	var texts, origins []string
+	for _, group := range c.unsaved {
+		texts, origins = append(texts, lab.GroupText(group)), append(origins, group.Origin)
+	}
+	c.unsaved = nil
+	queue, err := c.save()
+	c.mu.Unlock()
+	if err = cmp.Or(err, c.record.AddInputs(texts, origins, time.Now())); err != nil {
+		return err
+	}
+	return cmp.Or(c.record.SetRaceQueue(queue), c.record.SetEffort(c.Stats().Effort))
+}

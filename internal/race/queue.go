@@ -1,0 +1,256 @@
+package race
+
+import (
+	"math/rand/v2"
+	"slices"
+
+	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/internal/race/pair"
+)
+
+const (
+	// maxStacks is how many variants of a family are told apart.
+	maxStacks = 20
+	maxTasks  = 2048
+	// A candidate that back-off has passed over this often is dropped.
+	maxDeferrals = 2
+	// Below this many candidates, pairs that have failed are tried again in other groups.
+	hungry = 64
+)
+
+// A family is all that is known of two sites.
+type family struct {
+	Sites     pair.Family `json:"sites"`
+	Stacks    [][2]uint32 `json:"stacks"`
+	Failures  int         `json:"failures"`
+	Confirmed bool        `json:"confirmed"`
+
+	// title is empty if a site is outside the targets.
+	title   string
+	pending int
+}
+
+// skipChance is zero until an attempt has failed.
+func (f *family) skipChance() float64 {
+	if f.Failures == 0 {
+		return 0
+	}
+	failures := float64(f.Failures)
+	return min(0.9, 0.95*(failures+0.5)/(failures+1))
+}
+
+type candidate struct {
+	pair.Pair
+	// NewFamily is set if it was the first of its family.
+	NewFamily bool `json:"new_family"`
+	Deferrals int  `json:"deferrals"`
+
+	family *family
+}
+
+// A task is the candidates of one run.
+type task struct {
+	group      *job.Job
+	timeline   pair.Timeline
+	history    []string
+	candidates []candidate
+	// needsHistory is set once they have failed to come back without.
+	needsHistory bool
+	deferrals    int
+}
+
+// queue holds what is known of pairs, and those that wait to be scheduled. It does no I/O, and is not safe for concurrent use.
+type queue struct {
+	// title names a pair's finding, or returns "" for one that is of no interest. found tells whether there is one.
+	title func(pair.Pair) string
+	found func(title string) bool
+	// With noBackOff, it is first in, first out.
+	noBackOff bool
+
+	families map[pair.Family]*family
+	tasks    []*task
+	// running are those that have been taken and not finished. They are saved with the others.
+	running []*task
+	// Counts of candidates.
+	pending, produced, consumed, refused int
+}
+
+// novelty is what a run has added.
+type novelty struct {
+	isNew    bool
+	families []*family
+}
+
+func (q *queue) familyOf(p pair.Pair) (f *family, isNew bool) {
+	if f = q.families[p.Family()]; f == nil {
+		f, isNew = &family{Sites: p.Family()}, true
+		q.families[f.Sites] = f
+	}
+	if f.title == "" {
+		f.title = q.title(p)
+	}
+	return f, isNew
+}
+
+// offer takes the pairs of a run, and queues those that are worth an attempt as the candidates of t.
+func (q *queue) offer(r *rand.Rand, t *task, pairs []pair.Pair) (n novelty) {
+	for _, p := range pairs {
+		f, newFamily := q.familyOf(p)
+		if f.title == "" {
+			continue
+		}
+		if !slices.Contains(n.families, f) {
+			n.families = append(n.families, f)
+		}
+		stacks := p.Identity().Stacks
+		newStack := len(f.Stacks) < maxStacks && !slices.Contains(f.Stacks, stacks)
+		again := f.pending == 0 && q.pending < hungry && r.Float64()*float64(1+f.Failures*f.Failures) < 1-f.skipChance()
+		switch {
+		case f.Confirmed || !newStack && !again:
+		case len(q.tasks) >= maxTasks:
+			// It stays unknown, to be new again when there is room.
+			q.refused++
+			continue
+		default:
+			t.candidates = append(t.candidates, candidate{Pair: p, NewFamily: newFamily || len(f.Stacks) == 0, family: f})
+			f.pending++
+		}
+		if newStack {
+			f.Stacks, n.isNew = append(f.Stacks, stacks), true
+		}
+	}
+	if len(t.candidates) > 0 {
+		t.history = slices.Clone(t.history)
+		q.tasks, q.pending, q.produced = append(q.tasks, t), q.pending+len(t.candidates), q.produced+len(t.candidates)
+	}
+	return n
+}
+
+// promise is highest for a pair that has never failed, of functions that have no finding.
+func (q *queue) promise(c candidate) float64 {
+	const knownTitle = 0.2
+	switch promise := 1 - c.family.skipChance(); {
+	case c.family.Confirmed:
+		return 0
+	case q.found(c.family.title):
+		return promise * knownTitle
+	default:
+		return promise
+	}
+}
+
+// priority is the mean promise, since every candidate costs about the same.
+func (q *queue) priority(t *task) float64 {
+	sum, open := 0.0, 0
+	for _, c := range t.candidates {
+		if promise := q.promise(c); promise > 0 {
+			sum, open = sum+promise, open+1
+		}
+	}
+	if open == 0 {
+		return 1 // to be rid of it
+	}
+	return sum / float64(open) / float64(1+t.deferrals)
+}
+
+// best returns the index of the next task that does or does not need its history, or -1.
+func (q *queue) best(r *rand.Rand, withHistory bool) int {
+	// A sample is nearly as good as a search of all, at a fixed cost.
+	const sample = 48
+	best, most, seen := -1, 0.0, 0
+	start := 0
+	if !q.noBackOff && len(q.tasks) > 0 {
+		start = r.IntN(len(q.tasks))
+	}
+	for n := 0; n < len(q.tasks) && seen < sample; n++ {
+		i := (start + n) % len(q.tasks)
+		if q.tasks[i].needsHistory != withHistory {
+			continue
+		}
+		if q.noBackOff {
+			return i
+		}
+		if seen++; q.priority(q.tasks[i]) > most {
+			best, most = i, q.priority(q.tasks[i])
+		}
+	}
+	return best
+}
+
+// take returns a task with the candidates to try now, or nil. Those that back-off passes over stay queued.
+func (q *queue) take(r *rand.Rand, withHistory bool) *task {
+	for i := q.best(r, withHistory); i >= 0; i = q.best(r, withHistory) {
+		t := q.tasks[i]
+		q.tasks = slices.Delete(q.tasks, i, i+1)
+		later := *t
+		later.deferrals++
+		if t.candidates, later.candidates = q.sort(r, t); len(later.candidates) > 0 {
+			q.tasks = append(q.tasks, &later)
+		}
+		if len(t.candidates) > 0 {
+			q.running = append(q.running, t)
+			return t
+		}
+	}
+	return nil
+}
+
+// sort drops the candidates that are not worth keeping, and splits the others.
+func (q *queue) sort(r *rand.Rand, t *task) (now, later []candidate) {
+	// The whole task is put off by the chance that all its candidates share.
+	putOff := 1.0
+	for _, c := range t.candidates {
+		if !c.family.Confirmed {
+			putOff = min(putOff, c.family.skipChance())
+		}
+	}
+	skipAll := r.Float64() < putOff
+	for _, c := range t.candidates {
+		isTaken := slices.ContainsFunc(now, func(o candidate) bool { return o.family == c.family })
+		skip := !q.noBackOff && (skipAll || isTaken || r.Float64()*(1-putOff) < c.family.skipChance()-putOff)
+		switch {
+		case c.family.Confirmed || skip && c.Deferrals >= maxDeferrals:
+			q.drop(c)
+		case skip:
+			c.Deferrals++
+			later = append(later, c)
+		default:
+			now = append(now, c)
+		}
+	}
+	return now, later
+}
+
+func (q *queue) drop(c candidate) {
+	c.family.pending--
+	q.pending--
+	q.consumed++
+}
+
+// finish ends a task that was taken. The candidates in retry are queued again, to run after their history.
+func (q *queue) finish(t *task, retry func(i int) bool) {
+	q.running = slices.DeleteFunc(q.running, func(o *task) bool { return o == t })
+	again := task{group: t.group, timeline: t.timeline, history: t.history, needsHistory: true}
+	for i, c := range t.candidates {
+		if !c.family.Confirmed && retry(i) && len(q.tasks) < maxTasks {
+			again.candidates = append(again.candidates, c)
+			continue
+		}
+		if q.drop(c); !c.family.Confirmed {
+			c.family.Failures++
+		}
+	}
+	if len(again.candidates) > 0 {
+		q.tasks = append(q.tasks, &again)
+	}
+}
+
+// clear forgets the tasks, and keeps the families.
+func (q *queue) clear() {
+	for _, t := range q.tasks {
+		for _, c := range t.candidates {
+			q.drop(c)
+		}
+	}
+	q.tasks = nil
+}
