@@ -128,8 +128,8 @@ void set_priority(int priority)
 	must(syscall(SYS_sched_setscheduler, 0, (priority ? SCHED_FIFO : SCHED_IDLE) | inheritance, &param), "set priority");
 }
 
-void pin_to(unsigned cpu)
+void pin(int tid, unsigned cpu)
 {
 	uint64_t mask = 1ull << cpu;
-	must(syscall(SYS_sched_setaffinity, 0, sizeof(mask), &mask), "pin to a CPU");
+	must(syscall(SYS_sched_setaffinity, tid, sizeof(mask), &mask), "pin to a CPU");
 }

@@ -77,4 +77,5 @@ void set_priority(int priority);
 // Makes the threads that the kernel starts for this caller ordinary ones. That cannot be undone, and
 // makes most changes of its policy fail.
 void keep_priority_to_self(void);
-void pin_to(unsigned cpu);
+// Zero is the calling thread.
+void pin(int tid, unsigned cpu);

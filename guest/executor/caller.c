@@ -33,7 +33,6 @@ struct caller callers[CALLERS];
 // What a thread has set for itself; a job that wants the same costs nothing.
 struct settings {
 	int collect;
-	uint32_t cpu;
 	struct credentials credentials;
 };
 
@@ -48,8 +47,6 @@ static void adopt_settings(struct caller *self, struct settings *have)
 {
 	struct job *job = run.job;
 	bool first = have->collect < 0;
-	if (run.cpus > 1 && (first || have->cpu != self->cpu))
-		pin_to(have->cpu = self->cpu);
 	if (sandbox == SANDBOX_SETUID) {
 		if (first)
 			become_nobody();
@@ -208,9 +205,24 @@ static bool make_call(struct caller *self, uint32_t index)
 
 static void *caller_main(void *arg);
 
+void start_thread(pthread_attr_t *attr, unsigned cpu, void *(*main)(void *), void *arg)
+{
+	uint64_t mask = 1ull << cpu;
+	if (run.cpus > 1)
+		pthread_attr_setaffinity_np(attr, sizeof(mask), (cpu_set_t *)&mask);
+	pthread_t thread;
+	if ((errno = pthread_create(&thread, attr, main, arg)))
+		fail("start a thread");
+	pthread_attr_destroy(attr);
+}
+
 static void hand_over(struct caller *caller)
 {
 	trace_hold(caller->index);
+	// It cannot move by itself while another caller spins on the CPU where it is.
+	if (caller->tid && caller->pinned != caller->cpu)
+		pin(caller->tid, caller->cpu);
+	caller->pinned = caller->cpu;
 	STORE(caller->started, 1);
 	if (caller->tid) {
 		wake(&caller->started);
@@ -224,16 +236,14 @@ static void hand_over(struct caller *caller)
 	pthread_attr_setinheritsched(&attr, PTHREAD_EXPLICIT_SCHED);
 	pthread_attr_setschedpolicy(&attr, SCHED_FIFO);
 	pthread_attr_setschedparam(&attr, &(struct sched_param){.sched_priority = PRIORITY_CALLER});
-	pthread_t thread;
-	if ((errno = pthread_create(&thread, &attr, caller_main, caller)))
-		fail("start a thread");
+	start_thread(&attr, caller->cpu, caller_main, caller);
 }
 
 // Starts a call in another thread, on another CPU if there is one. On a single CPU the two
 // collide by preemption: this thread sleeps a random while, and wakes in the middle of the call.
 static bool start_async(struct caller *self, uint32_t index)
 {
-	struct caller *other = take_caller();
+	struct caller *other = take_caller((self->cpu + 1) % run.cpus);
 	if (!other)
 		return false;
 	other->lane = NULL;
@@ -331,13 +341,13 @@ static void *caller_main(void *arg)
 	return NULL;
 }
 
-struct caller *take_caller(void)
+struct caller *take_caller(unsigned cpu)
 {
 	// Threads that exist come first: a new one costs as much as a program.
-	for (int existing = 1; existing >= 0; existing--) {
+	for (int nearness = 2; nearness >= 0; nearness--) {
 		for (unsigned i = 0; i < CALLERS; i++) {
 			struct caller *caller = &callers[i];
-			if (!!LOAD(caller->tid) != existing || !SWAP_IF(caller->busy, 0, 1))
+			if ((LOAD(caller->tid) ? 1 + (caller->pinned == cpu) : 0) != nearness || !SWAP_IF(caller->busy, 0, 1))
 				continue;
 			caller->index = i;
 			if (trace_reclaim(i) >= ROOM_TO_START)

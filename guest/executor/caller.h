@@ -1,6 +1,8 @@
 // The threads that make a job's calls. Each has real-time priority, so it runs until it sleeps.
 #pragma once
 
+#include <pthread.h>
+
 #include "base.h"
 
 // A sequence as it runs. Its driver makes its calls in order; its watcher replaces the driver
@@ -18,6 +20,7 @@ struct caller {
 	uint32_t started; // that work has been handed over
 	struct lane *lane; // to drive, or NULL for the one call below
 	uint32_t call, cpu;
+	uint32_t pinned; // the CPU that its thread is on
 	// While the thread is in a call, its index plus one. A watcher that clears this has taken the
 	// lane away.
 	uint32_t ticket;
@@ -39,8 +42,10 @@ struct run {
 extern struct run run;
 extern struct caller callers[CALLERS];
 
-// Returns an idle caller whose buffer has room, or NULL.
-struct caller *take_caller(void);
+// Returns an idle caller whose buffer has room, or NULL. It prefers one that is on a CPU already.
+struct caller *take_caller(unsigned cpu);
+// Starts a thread that runs only on one CPU, and uses attr up.
+void start_thread(pthread_attr_t *attr, unsigned cpu, void *(*main)(void *), void *arg);
 // Sets a taken caller to drive a lane.
 void start_driver(struct caller *caller, struct lane *lane);
 // Makes SIGNAL_INTERRUPT end the call that it meets.

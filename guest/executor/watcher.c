@@ -1,7 +1,5 @@
 #include "watcher.h"
 
-#include <errno.h>
-#include <pthread.h>
 #include <sched.h>
 
 #include "caller.h"
@@ -54,11 +52,11 @@ static struct caller *blocked_caller(void)
 }
 
 // Returns NULL if this job has filled every buffer or blocked every thread for good.
-static struct caller *await_free_caller(void)
+static struct caller *await_free_caller(unsigned cpu)
 {
 	for (;;) {
 		bool all_read = LOAD(control->acked) == LOAD(control->finished);
-		struct caller *caller = take_caller();
+		struct caller *caller = take_caller(cpu);
 		if (caller)
 			return caller;
 		if (!all_read) {
@@ -92,7 +90,7 @@ static void watch(struct lane *lane)
 		uint32_t seen = LOAD(run.events);
 		struct caller *driver = LOAD(lane->driver);
 		if (!driver) {
-			if (lane->next == lane->end || !(driver = await_free_caller()))
+			if (lane->next == lane->end || !(driver = await_free_caller(lane->cpu)))
 				return;
 			start_driver(driver, lane);
 			continue;
@@ -121,7 +119,7 @@ static void watch_on_cpu(struct lane *lane)
 {
 	static __thread uint32_t pinned = NONE;
 	if (run.cpus > 1 && pinned != lane->cpu)
-		pin_to(pinned = lane->cpu);
+		pin(0, pinned = lane->cpu);
 	watch(lane);
 }
 
@@ -143,9 +141,11 @@ static void start_extra(unsigned i)
 {
 	STORE(extras[i].watching, 1);
 	wake(&extras[i].watching);
-	pthread_t thread;
-	if (!extras[i].exists && (errno = pthread_create(&thread, NULL, extra_watcher, (void *)(uintptr_t)i)))
-		fail("start a watcher");
+	if (extras[i].exists)
+		return;
+	pthread_attr_t attr;
+	pthread_attr_init(&attr);
+	start_thread(&attr, extras[i].lane.cpu, extra_watcher, (void *)(uintptr_t)i);
 	extras[i].exists = true;
 }
 

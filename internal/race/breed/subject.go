@@ -41,7 +41,7 @@ func NewSubject(t *target.Target, descriptions *syzlang.Target, sequences int) (
 		p.NameOutputs()
 		s.setups = append(s.setups, p)
 	}
-	choice, err := calls.Choose(descriptions, t.Calls, slices.Concat(t.SkipCalls, otherVariants(descriptions, t.Calls)))
+	choice, err := choose(t, descriptions)
 	if err == nil {
 		err = s.Enable(choice)
 	}
@@ -63,20 +63,29 @@ func NewSubjects(targets target.Set, descriptions *syzlang.Target, sequences int
 	return all, nil
 }
 
-// otherVariants returns those that only their system call's name selects. To a target, "close" is not every driver's.
-func otherVariants(descriptions *syzlang.Target, patterns []string) (names []string) {
+// choose enables just the calls whose whole names match: to a target, "close" is not every driver's, and what
+// makes a resource that it only may take is a distraction.
+func choose(t *target.Target, descriptions *syzlang.Target) (*calls.Choice, error) {
 	matches := func(name string) bool {
-		return slices.ContainsFunc(patterns, func(pattern string) bool {
+		return slices.ContainsFunc(t.Calls, func(pattern string) bool {
 			matched, _ := path.Match(pattern, name) // calls.Choose reports a bad one
 			return matched
 		})
 	}
+	skip, others := slices.Clone(t.SkipCalls), map[*syzlang.Call]string{}
 	for _, c := range descriptions.Calls {
-		if matches(c.Base) && !matches(c.Name) {
-			names = append(names, c.Name)
+		if matches(c.Name) {
+			continue
+		}
+		if others[c] = "not among the target's calls"; matches(c.Base) {
+			skip = append(skip, c.Name)
 		}
 	}
-	return names
+	choice, err := calls.Choose(descriptions, t.Calls, skip)
+	if err != nil {
+		return nil, err
+	}
+	return choice.Without(others)
 }
 
 // Enable replaces the calls, as when a kernel has been asked which it has.
