@@ -30,7 +30,13 @@ want lz4 has lz4
 want patch has patch
 want gdb has gdb
 want z3 has z3
-[ "${1:-}" != test ] || want clang has clang
+if [ "${1:-}" = test ]; then
+	want clang has clang
+	want f2fs-tools test -x /sbin/mkfs.f2fs
+	want jfsutils test -x /sbin/mkfs.jfs
+	want xfsprogs test -x /sbin/mkfs.xfs
+	want btrfs-progs test -x /sbin/mkfs.btrfs
+fi
 
 if ! has apt-get || ! has dpkg; then
 	want linux-source-6.12 has_source ''

@@ -19,6 +19,8 @@ type evidence struct {
 	store.Finding
 	seen  store.Sighting
 	repro store.Reproduction
+	// race is nil for any other kind.
+	race *finding.RaceReport
 }
 
 func loadEvidence(db *store.Store, prefix string) (*evidence, error) {
@@ -31,6 +33,12 @@ func loadEvidence(db *store.Store, prefix string) (*evidence, error) {
 		return nil, err
 	}
 	e := &evidence{Finding: f, seen: sightings[0]}
+	if f.Kind == finding.Race {
+		if e.race, err = db.Race(f.ID); err != nil {
+			return nil, err
+		}
+		e.seen.Report.Text = e.race.Text(f.Title)
+	}
 	e.repro, err = db.Reproduction(f.ID)
 	return e, err
 }
@@ -72,7 +80,9 @@ func (e *evidence) explain(db *store.Store) (explain.Explanation, error) {
 	k, gone := e.kernel()
 	if gone = cmp.Or(gone, e.checkModules()); gone == nil {
 		explainer, err := explain.Open(k, e.seen.Machine.Modules...)
-		if gone = err; err == nil {
+		if gone = err; err == nil && e.race != nil {
+			return explainer.At(e.race.Accesses[0].At, bare.Report), nil
+		} else if err == nil {
 			return fuzz.Explain(explainer, e.Kind, e.seen.Report)
 		}
 	}

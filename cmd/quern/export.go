@@ -81,6 +81,10 @@ func (e *evidence) dossier(ctx context.Context, out *output, db *store.Store) (d
 			return d, err
 		}
 	}
+	// Only the executor can follow a schedule, so there is nothing for a bare VM to run.
+	if e.race != nil {
+		return d, nil
+	}
 	m := seen.Machine
 	machine := vm.Config{QEMU: vm.DefaultQEMU, CPUs: m.CPUs, MemoryMB: m.MemoryMB, Cmdline: m.Cmdline, Modules: m.Modules, Devices: m.Devices, Disk: m.Disk}
 	if gone := e.checkModules(); gone != nil {

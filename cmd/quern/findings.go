@@ -47,8 +47,8 @@ func (l findingList) writeText(w io.Writer) {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "ID\tKIND\tCOUNT\tLAST SEEN\tREPRODUCER\tTITLE")
 	for _, f := range l.Findings {
-		fmt.Fprintf(table, "%s\t%s\t%d\t%s\t%s\t%s%s\n", f.ID, f.Kind, f.Count, f.LastSeen.Format(time.DateTime),
-			summarizeReproduction(f.Reproduction), f.Title, garbledMark(f.Garbled))
+		fmt.Fprintf(table, "%s\t%s\t%d\t%s\t%s\t%s%s%s\n", f.ID, f.Kind, f.Count, f.LastSeen.Format(time.DateTime),
+			summarizeReproduction(f.Reproduction), f.Title, garbledMark(f.Garbled), harmMark(f.Harm))
 	}
 	_ = table.Flush() // as unchecked as the other prints
 	for _, f := range l.Findings {
@@ -71,6 +71,9 @@ type shownFinding struct {
 	CReproducer string `json:"c_reproducer"`
 	Log         string `json:"log"`
 	History     string `json:"history,omitempty"`
+
+	// Race is set for one.
+	Race *finding.RaceReport `json:"race,omitempty"`
 
 	onlyLog bool
 }
@@ -95,7 +98,7 @@ func newFindingsShow(out *output) *cobra.Command {
 		}
 		shown := shownFinding{
 			Finding: e.Finding, Flaw: e.seen.Report.Garbled, Kernel: e.seen.Kernel, Machine: e.seen.Machine, Program: string(e.seen.Program),
-			Reproducer: string(e.repro.Program), CReproducer: string(e.repro.C), Log: string(e.seen.Log), onlyLog: *log,
+			Reproducer: string(e.repro.Program), CReproducer: string(e.repro.C), Log: string(e.seen.Log), Race: e.race, onlyLog: *log,
 		}
 		if shown.Explanation, err = e.explain(db); err != nil {
 			return err
@@ -129,11 +132,15 @@ func (f shownFinding) writeText(w io.Writer) {
 	writeField(w, "cmdline", f.Machine.Cmdline)
 	writeField(w, "module", moduleNames(f.Machine.Modules)...)
 	writeField(w, "device", f.Machine.Devices...)
+	for _, v := range f.Machine.Volumes {
+		writeField(w, "volume", v.Type)
+	}
 	writeField(w, "disk", f.Machine.Disk)
 	writeField(w, "sandbox", string(f.Machine.Sandbox))
 	writeExplanation(w, f.Explanation)
 	writeField(w, "rarity", describeRarity(f.Rarity))
-	writeField(w, "reproducer", describeWithSource(f.Reproduction, f.CReproducer))
+	writeField(w, "reproducer", describe(f.Finding, f.CReproducer))
+	writeField(w, "harm", string(f.Harm))
 	section := func(heading, text string) {
 		if text != "" {
 			fmt.Fprintf(w, "\n%s:\n\n%s\n", heading, strings.TrimRight(vm.Printable(text), "\n"))
@@ -147,7 +154,7 @@ func (f shownFinding) writeText(w io.Writer) {
 	if f.Reproducer == "" {
 		section("The program that was running", f.Program)
 	}
-	if f.Kind == finding.Crash {
+	if f.Kind == finding.Crash || f.Kind == finding.Race {
 		section("The reproducer", f.Reproducer)
 	}
 	section("The same in C", f.CReproducer)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,6 +36,8 @@ type reproResult struct {
 	// Others are the other crashes that came instead, which are stored apart.
 	Others  []finding.Finding `json:"other_findings"`
 	Workdir string            `json:"workdir"`
+	// absent is what to say if a race did not come.
+	absent string
 }
 
 func newRepro(out *output) *cobra.Command {
@@ -44,7 +47,7 @@ func newRepro(out *output) *cobra.Command {
 		Long: "Make the shortest reproducer of a crash, as a program and in C, and measure how often it works.\n" +
 			"It goes on from where a campaign, or an earlier run, stopped. Given a program or a history of programs,\n" +
 			"or syzkaller's log, reproducer or crash directory, it runs that first, and stores the crash as a finding.\n" +
-			"The status is 1 if the crash does not come.",
+			"A race gets a group with its schedule, and no C. The status is 1 if the bug does not come.",
 		Example: "  quern repro 3f9a\n  quern repro --kernel ~/linux crash.syz\n  quern repro 3f9a --gdb\n  quern repro 3f9a --cancel",
 		Args:    cobra.ExactArgs(1),
 	}
@@ -53,6 +56,7 @@ func newRepro(out *output) *cobra.Command {
 	r.addWorkdir(cmd)
 	r.addDescriptions(cmd)
 	r.addFindingFlags(cmd)
+	r.addTargets(cmd)
 	flags := cmd.Flags()
 	flags.Lookup("kernel").Usage = "the `DIR` of a built kernel or a source tree (default: the finding's; for a file, as for fuzz)"
 	flags.BoolVar(&r.again, "again", false, "start afresh; the reproducers that there are stay unless new ones are made")
@@ -68,6 +72,8 @@ func newRepro(out *output) *cobra.Command {
 			return err
 		case r.cancel && sub.stored == nil:
 			return userinput.Errorf("--cancel takes a finding's id, and %s is a file", args[0])
+		case r.gdb && sub.race != nil:
+			return userinput.Errorf("--gdb stops at a crash, and %s is a race", args[0])
 		case r.gdb:
 			return r.debug(cmd.Context(), sub)
 		case sub.stored == nil && sub.C != nil:
@@ -117,8 +123,10 @@ func (r *reproCommand) run(ctx context.Context, sub *subject) error {
 		err = db.SetState(result.ID, store.Cancelled)
 	case sub.isLoader() && !r.cancel && (r.again || result.Reproduction.Boots == 0):
 		err = r.measureLoader(ctx, sub, db)
-	case done && !r.again:
+	case done && !r.again && (sub.race == nil || r.Kernel == "" || r.cancel):
 		r.out.note("It has been reproduced; --again starts afresh, and 'quern verify' tests another kernel")
+	case sub.race != nil:
+		err = r.reproduceRace(ctx, sub, db, result)
 	default:
 		err = r.reproduce(ctx, sub, db, suppressions, result)
 	}
@@ -213,16 +221,17 @@ func (r *reproResult) add(f finding.Finding) bool {
 
 func (r *reproResult) writeText(w io.Writer) {
 	if r.ID == "" {
-		fmt.Fprintln(w, "No crash")
+		fmt.Fprintln(w, cmp.Or(r.absent, "No crash"))
 		return
 	}
 	fmt.Fprintf(w, "%s\n\n", r.Title)
 	writeField(w, "id", r.ID)
-	writeField(w, "reproducer", describeWithSource(r.Reproduction, r.CReproducer))
+	writeField(w, "reproducer", describe(r.Finding, r.CReproducer))
+	writeField(w, "harm", string(r.Harm))
 	for _, f := range r.Others {
 		writeField(w, "also found", f.ID+"  "+f.Title)
 	}
 	if r.Reproduced {
-		fmt.Fprintf(w, "\n%s\nGet the report and the C with: quern findings export %s --workdir %s\n", r.Reproducer, r.ID, shellescape.Quote(r.Workdir))
+		fmt.Fprintf(w, "\n%s\nGet the report and the reproducers with: quern findings export %s --workdir %s\n", r.Reproducer, r.ID, shellescape.Quote(r.Workdir))
 	}
 }

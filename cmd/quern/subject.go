@@ -15,6 +15,7 @@ import (
 	"github.com/quern-fuzz/quern/guest"
 	"github.com/quern-fuzz/quern/internal/finding"
 	"github.com/quern-fuzz/quern/internal/kernel"
+	"github.com/quern-fuzz/quern/internal/race/lab"
 	"github.com/quern-fuzz/quern/internal/repro"
 	"github.com/quern-fuzz/quern/internal/store"
 	"github.com/quern-fuzz/quern/internal/symbols"
@@ -37,6 +38,8 @@ type subject struct {
 	// stored is nil unless it is a finding.
 	stored *evidence
 	target *syzlang.Target
+	// race is nil unless it is one.
+	race *lab.Case
 }
 
 // readSubject takes a finding's id, a log of a finding, a program, a history, C, or syzkaller's
@@ -55,6 +58,12 @@ func (s *settings) readSubject(cmd *cobra.Command, arg string) (*subject, error)
 		return nil, err
 	}
 	text := file.text
+	if lab.IsCase(text) {
+		c, err := lab.ParseCase(target, file.path, text)
+		sub.race, sub.Title = &c, c.Title
+		s.likeSighting(cmd, store.Machine{Cmdline: c.Cmdline})
+		return sub, userinput.Bad(err)
+	}
 	if ext := filepath.Ext(file.path); ext != ".c" && ext != ".cprog" {
 		var script *repro.Script
 		if script, err = s.syzkallerScript(cmd, target, file); err != nil {
@@ -106,6 +115,9 @@ func (sub *subject) load(db *store.Store, prefix string) (err error) {
 	}
 	r := sub.stored.repro
 	sub.Script = repro.Script{Heading: repro.Heading{Title: sub.stored.Title}}
+	if sub.stored.Kind == finding.Race {
+		return sub.loadRace(db)
+	}
 	if r.HasC {
 		sub.C = r.C
 	} else if r.Calls > 0 {
@@ -116,7 +128,7 @@ func (sub *subject) load(db *store.Store, prefix string) (err error) {
 
 // orHistory gives a finding that has no reproducer the programs since its boot.
 func (sub *subject) orHistory(out *output) error {
-	if sub.stored == nil || sub.stored.Reproduced {
+	if sub.stored == nil || sub.stored.Reproduced || sub.race != nil {
 		return nil
 	}
 	text, err := sub.stored.history()

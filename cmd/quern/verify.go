@@ -51,8 +51,8 @@ It also takes syzkaller's logs, reproducers and crash directories.
 A finding's modules are built again from their source as it is now, unless --module names others.
 The answers have the statuses that 'git bisect run' takes:
 
-    0  fixed: the function that crashed ran, and the kernel survived
-    1  still crashes; or the eBPF verifier is still wrong
+    0  fixed: the functions in the title ran, and nothing went wrong
+    1  still crashes; still races; or the eBPF verifier is still wrong
   125  the code is no longer reached; or the kernel does not build or boot`,
 		Example: "  quern verify 3f9a --kernel ~/linux\n  quern verify repro.c --kernel \"$(quern kernel build --patch fix.patch)\"\n" +
 			"  git bisect run quern verify ~/reports/eventfd/repro.c",
@@ -62,6 +62,7 @@ The answers have the statuses that 'git bisect run' takes:
 	s.addKernel(cmd)
 	s.addWorkdir(cmd)
 	s.addDescriptions(cmd)
+	s.addTargets(cmd)
 	runs := cmd.Flags().Uint16("runs", 0, "run it up to `N` times (default: enough for the measured rate, or else 3)")
 	function := cmd.Flags().String("function", "", "the kernel function, by `NAME`, that must be reached (default: the one in the title)")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -80,7 +81,7 @@ The answers have the statuses that 'git bisect run' takes:
 		if err != nil {
 			return sub.explain(err)
 		}
-		return cmp.Or(out.print(v), map[string]error{stillCrashes: errCheckFailed, stillWrong: errCheckFailed, notReached: errSkip, untestable: errSkip}[v.Verdict])
+		return cmp.Or(out.print(v), map[string]error{stillCrashes: errCheckFailed, stillWrong: errCheckFailed, stillRaces: errCheckFailed, notReached: errSkip, untestable: errSkip}[v.Verdict])
 	}
 	return cmd
 }
@@ -114,6 +115,9 @@ func entries(cfg vm.Config, function string) ([]uint64, error) {
 }
 
 func (v *verdict) judge(ctx context.Context, out *output, s *settings, sub *subject, runs int) error {
+	if sub.race != nil {
+		return v.judgeRace(ctx, out, s, sub.race, runs)
+	}
 	s.VMs = 1
 	cfg, err := s.vmConfig(ctx, out)
 	if err != nil {

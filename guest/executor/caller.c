@@ -312,6 +312,9 @@ static bool drive(struct caller *self, struct lane *lane)
 		if (trace_position(self->index) > TRACE_WORDS - ROOM_TO_GO_ON)
 			break;
 	}
+	// The watcher would say so too, but a kernel thread that is held may keep it from running.
+	if (lane->next == lane->end)
+		race_end_sequence(lane->bit);
 	return true;
 }
 

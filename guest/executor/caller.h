@@ -9,6 +9,7 @@
 // when that blocks.
 struct lane {
 	uint32_t next, end, cpu;
+	uint32_t bit; // of its sequence; zero for the set-up
 	struct caller *driver;
 	bool waits_for_others;
 };

@@ -53,10 +53,10 @@ void race_mark(unsigned caller, uint32_t ticket)
 		STORE(board->call[caller], ticket);
 }
 
-void race_end_sequence(unsigned sequence)
+void race_end_sequence(uint32_t bit)
 {
 	if (board)
-		__atomic_fetch_and(&board->running, ~(1u << sequence), __ATOMIC_RELEASE);
+		__atomic_fetch_and(&board->running, ~bit, __ATOMIC_RELEASE);
 }
 
 void race_await_gate(struct job *job, uint32_t index)

@@ -12,6 +12,6 @@ void race_begin(struct job *job);
 void race_end(void);
 // Says which call a caller is making, as its index plus one; zero for none.
 void race_mark(unsigned caller, uint32_t ticket);
-void race_end_sequence(unsigned sequence);
+void race_end_sequence(uint32_t bit);
 // Waits, before the call that the job's plan holds back, until the planned access is reached or will not be.
 void race_await_gate(struct job *job, uint32_t index);

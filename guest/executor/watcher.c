@@ -121,6 +121,7 @@ static void watch_on_cpu(struct lane *lane)
 	if (run.cpus > 1 && pinned != lane->cpu)
 		pin(0, pinned = lane->cpu);
 	watch(lane);
+	race_end_sequence(lane->bit);
 }
 
 static void *extra_watcher(void *arg)
@@ -130,7 +131,6 @@ static void *extra_watcher(void *arg)
 		while (!LOAD(extras[i].watching))
 			wait_on(&extras[i].watching, 0, 0);
 		watch_on_cpu(&extras[i].lane);
-		race_end_sequence(i);
 		STORE(extras[i].watching, 0);
 		wake(&extras[i].watching);
 	}
@@ -156,6 +156,7 @@ static struct lane lane_of(const struct job *job, unsigned i)
 		.next = sequence->first,
 		.end = sequence->end,
 		.cpu = sequence->cpu,
+		.bit = 1u << i,
 		.waits_for_others = job->flags & JOB_BARRIER,
 	};
 }
@@ -175,7 +176,6 @@ bool run_calls(struct job *job)
 	}
 	first = lane_of(job, 0);
 	watch_on_cpu(&first);
-	race_end_sequence(0);
 	for (unsigned i = 1; i < job->sequences; i++)
 		while (LOAD(extras[i].watching))
 			wait_on(&extras[i].watching, 1, 0);

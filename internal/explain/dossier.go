@@ -54,7 +54,7 @@ func (d Dossier) Export(dir string) (files []string, err error) {
 		d.log(),
 		{"kernel.config", "the kernel's configuration", d.Config, plainMode},
 		{"repro.c", "the reproducer in C", d.C, plainMode},
-		{"repro.prog", "the reproducer as a program for 'quern run'", d.Program, plainMode},
+		{"repro.prog", "the reproducer as a program for 'quern " + d.runner() + "'", d.Program, plainMode},
 		{"repro.s", "the eBPF program, for 'quern bpf check'", d.Listing, plainMode},
 		{"selftest.c", "the same for tools/testing/selftests/bpf/progs", d.Selftest, plainMode},
 		{"running.prog", "the program that was running, which may not be the cause", d.running(), plainMode},
@@ -74,6 +74,14 @@ func (d Dossier) Export(dir string) (files []string, err error) {
 		others = append(others, f)
 	}
 	return writeFolder(dir, append([]file{{name: mailName, data: d.mail(others), mode: plainMode}}, others...))
+}
+
+// runner returns the command that makes most of the program.
+func (d Dossier) runner() string {
+	if d.Finding.Kind == finding.Race {
+		return "verify"
+	}
+	return "run"
 }
 
 func (d Dossier) log() file {

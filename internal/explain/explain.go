@@ -108,6 +108,15 @@ func (e *Explainer) About(file, text string) Explanation {
 	return x
 }
 
+// At is About for a place, and adds the source around it.
+func (e *Explainer) At(p finding.Place, text string) Explanation {
+	x := e.About(p.File, text)
+	if x.Line = p.Line; e.tree != "" {
+		addSource(&x, e.tree, e.kernel.Vmlinux)
+	}
+	return x
+}
+
 func addSource(x *Explanation, source tree, built string) {
 	if x.Line == 0 {
 		x.note(fmt.Sprintf("The line to blame in %s is not known.", x.File))

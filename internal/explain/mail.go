@@ -7,6 +7,8 @@ import (
 	"mime/quotedprintable"
 	"regexp"
 	"strings"
+
+	"github.com/quern-fuzz/quern/internal/finding"
 	"unicode"
 )
 
@@ -98,6 +100,8 @@ func (d Dossier) body(others []file) string {
 	}
 	if d.ofVerifier() {
 		block("Checking the verifier against a specification gave:", d.Report)
+	} else if d.Finding.Kind == finding.Race {
+		block("One access was held, in KCSAN's hook, until the other came to the same memory:", d.Report)
 	} else if d.Report != "" {
 		block("The kernel printed:", d.Report)
 	}
@@ -109,6 +113,8 @@ func (d Dossier) body(others []file) string {
 		block("This program, repro.c, reproduces it. Run it only in a VM.", string(d.C))
 	case len(d.C) > 0:
 		paragraph("There is a C reproducer, repro.c, which is too long to include.")
+	case len(d.Program) > 0 && d.Finding.Kind == finding.Race:
+		block("These calls, repro.prog, make the accesses meet. 'quern verify repro.prog' tests a tree with them.", string(d.Program))
 	case len(d.Program) > 0:
 		paragraph("There is no C reproducer, but 'quern run repro.prog' reproduces it.")
 	default:

@@ -13,6 +13,7 @@ import (
 	"github.com/quern-fuzz/quern/internal/boost"
 	"github.com/quern-fuzz/quern/internal/calls"
 	"github.com/quern-fuzz/quern/internal/campaign"
+	"github.com/quern-fuzz/quern/internal/finding"
 	"github.com/quern-fuzz/quern/internal/focus"
 	"github.com/quern-fuzz/quern/internal/repro"
 	"github.com/quern-fuzz/quern/internal/store"
@@ -147,7 +148,7 @@ func (r *Run) reproduce(ctx context.Context) {
 	// If the store cannot be read, the campaign will say so.
 	all, _ := r.cfg.Store.Findings()
 	for _, f := range all {
-		if f.Reproduction.State != store.Waiting {
+		if f.Kind != finding.Crash || f.Reproduction.State != store.Waiting {
 			continue
 		}
 		seen, err := r.cfg.Store.Sightings(f.ID)

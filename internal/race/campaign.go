@@ -27,7 +27,7 @@ import (
 
 const (
 	// historyShare is the most of the time that histories take while there is other work: each costs as much as hundreds of attempts.
-	historyShare = 0.15
+	historyShare = 0.05
 	idleNap      = 50 * time.Millisecond
 )
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/quern-fuzz/quern/internal/job"
 	"github.com/quern-fuzz/quern/internal/race/breed"
@@ -26,11 +27,12 @@ type seed struct {
 	group    *job.Job
 	families []*family
 	// pairs are a few of its own, for a language model.
-	pairs []pair.Pair
-	uses  int
+	pairs   []pair.Pair
+	uses    int
+	elapsed time.Duration
 }
 
-// score favours a seed whose pairs have been seen with few stacks, and that has not been used much.
+// score favours a seed whose pairs have been seen with few stacks, and that is quick and has not been used much.
 func (s *seed) score() float64 {
 	const halfLife = 32
 	sum := 0.5
@@ -39,7 +41,7 @@ func (s *seed) score() float64 {
 			sum += 1 / float64(1+len(f.Stacks)+f.Failures)
 		}
 	}
-	return sum / (1 + float64(s.uses)/halfLife)
+	return thrift(s.elapsed) * sum / (1 + float64(s.uses)/halfLife)
 }
 
 func (c *Campaign) loadSeeds() error {
@@ -161,7 +163,7 @@ func (w *worker) observe(t lab.Trial, timeline pair.Timeline, pairs []pair.Pair,
 	if !n.isNew && !isStored {
 		return
 	}
-	w.seeds = append(w.seeds, &seed{group: group, families: n.families, pairs: slices.Clone(near[:min(len(near), model.MaxPairs)])})
+	w.seeds = append(w.seeds, &seed{group: group, elapsed: t.Elapsed, families: n.families, pairs: slices.Clone(near[:min(len(near), model.MaxPairs)])})
 	if !isStored {
 		w.unsaved = append(w.unsaved, group)
 	}
@@ -171,7 +173,7 @@ func (w *worker) observe(t lab.Trial, timeline pair.Timeline, pairs []pair.Pair,
 func (w *worker) collect(t lab.Trial, timeline pair.Timeline, pairs []pair.Pair) (novelty, []pair.Pair) {
 	w.count(t)
 	near := slices.DeleteFunc(slices.Clone(pairs), func(p pair.Pair) bool { return p.Gap > w.widestGap() })
-	n := w.queue.offer(w.Rand, &task{group: lab.Group(t.Job), timeline: timeline, history: t.Before}, near)
+	n := w.queue.offer(w.Rand, &task{group: lab.Group(t.Job), timeline: timeline, history: t.Before, elapsed: t.Elapsed}, near)
 	if w.cfg.Off[Decoupling] {
 		w.queue.clear()
 	}

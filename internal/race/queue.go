@@ -3,6 +3,7 @@ package race
 import (
 	"math/rand/v2"
 	"slices"
+	"time"
 
 	"github.com/quern-fuzz/quern/internal/job"
 	"github.com/quern-fuzz/quern/internal/race/pair"
@@ -57,6 +58,13 @@ type task struct {
 	// needsHistory is set once they have failed to come back without.
 	needsHistory bool
 	deferrals    int
+	elapsed      time.Duration
+}
+
+// thrift is 1 for a group of the usual length, and less for a slow one.
+func thrift(elapsed time.Duration) float64 {
+	const usual = 4 * time.Millisecond
+	return float64(usual) / float64(max(elapsed, usual))
 }
 
 // queue holds what is known of pairs, and those that wait to be scheduled. It does no I/O, and is not safe for concurrent use.
@@ -74,6 +82,11 @@ type queue struct {
 	// Counts of candidates.
 	pending, produced, consumed, refused int
 }
+
+func (q *queue) isFull() bool { return len(q.tasks) >= maxTasks }
+
+// isCrowded is set well before it is full, since attempts add pairs too.
+func (q *queue) isCrowded() bool { return len(q.tasks) >= maxTasks*3/4 }
 
 // novelty is what a run has added.
 type novelty struct {
@@ -107,7 +120,7 @@ func (q *queue) offer(r *rand.Rand, t *task, pairs []pair.Pair) (n novelty) {
 		again := f.pending == 0 && q.pending < hungry && r.Float64()*float64(1+f.Failures*f.Failures) < 1-f.skipChance()
 		switch {
 		case f.Confirmed || !newStack && !again:
-		case len(q.tasks) >= maxTasks:
+		case q.isFull():
 			// It stays unknown, to be new again when there is room.
 			q.refused++
 			continue
@@ -139,7 +152,7 @@ func (q *queue) promise(c candidate) float64 {
 	}
 }
 
-// priority is the mean promise, since every candidate costs about the same.
+// priority is the mean promise for the time that an attempt takes.
 func (q *queue) priority(t *task) float64 {
 	sum, open := 0.0, 0
 	for _, c := range t.candidates {
@@ -150,7 +163,7 @@ func (q *queue) priority(t *task) float64 {
 	if open == 0 {
 		return 1 // to be rid of it
 	}
-	return sum / float64(open) / float64(1+t.deferrals)
+	return thrift(t.elapsed) * sum / float64(open) / float64(1+t.deferrals)
 }
 
 // best returns the index of the next task that does or does not need its history, or -1.
@@ -230,9 +243,9 @@ func (q *queue) drop(c candidate) {
 // finish ends a task that was taken. The candidates in retry are queued again, to run after their history.
 func (q *queue) finish(t *task, retry func(i int) bool) {
 	q.running = slices.DeleteFunc(q.running, func(o *task) bool { return o == t })
-	again := task{group: t.group, timeline: t.timeline, history: t.history, needsHistory: true}
+	again := task{group: t.group, timeline: t.timeline, history: t.history, elapsed: t.elapsed, needsHistory: true}
 	for i, c := range t.candidates {
-		if !c.family.Confirmed && retry(i) && len(q.tasks) < maxTasks {
+		if !c.family.Confirmed && retry(i) && !q.isFull() {
 			again.candidates = append(again.candidates, c)
 			continue
 		}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/quern-fuzz/quern/internal/race/lab"
 	"github.com/quern-fuzz/quern/internal/race/pair"
@@ -27,6 +28,7 @@ type savedTask struct {
 	Timeline     pair.Timeline `json:"timeline"`
 	Candidates   []candidate   `json:"candidates"`
 	NeedsHistory bool          `json:"needs_history"`
+	Elapsed      time.Duration `json:"elapsed"`
 }
 
 var errDamagedQueue = userinput.Bad(errors.New("the stored queue of races is damaged"))
@@ -45,7 +47,7 @@ func (c *Campaign) save() ([]byte, error) {
 		return i
 	}
 	for _, t := range slices.Concat(c.queue.running, c.queue.tasks, c.setAside) {
-		one := savedTask{Group: index(lab.GroupText(t.group)), Timeline: t.timeline, Candidates: t.candidates, NeedsHistory: t.needsHistory}
+		one := savedTask{Group: index(lab.GroupText(t.group)), Timeline: t.timeline, Candidates: t.candidates, NeedsHistory: t.needsHistory, Elapsed: t.elapsed}
 		for _, text := range t.history {
 			one.History = append(one.History, index(text))
 		}
@@ -74,7 +76,7 @@ func (c *Campaign) restore(text []byte) error {
 		if err != nil {
 			continue
 		}
-		t := &task{group: group, timeline: one.Timeline, candidates: one.Candidates, needsHistory: one.NeedsHistory}
+		t := &task{group: group, timeline: one.Timeline, candidates: one.Candidates, needsHistory: one.NeedsHistory, elapsed: one.Elapsed}
 		for _, i := range one.History {
 			t.history = append(t.history, saved.Groups[i])
 		}

@@ -125,3 +125,31 @@ func (s *Study) replay(ctx context.Context, r *store.Reproduction) error {
 	}
 	return err
 }
+
+// Demand takes every step that is left, whatever the state. With again it starts afresh, and keeps the old reproducer only if no new one is made.
+func (s *Study) Demand(ctx context.Context, id string, boots int, again bool, changed func(store.Progress)) error {
+	old, err := s.Store.Reproduction(id)
+	if err != nil {
+		return err
+	}
+	start := old
+	if again {
+		start = store.Reproduction{}
+	}
+	start.State, start.Detail = store.Waiting, ""
+	if err := s.Store.SetState(id, store.Waiting); err != nil {
+		return err
+	}
+	p := start.Progress
+	for _, err = s.Store.SetReproduction(id, start); err == nil && p.State == store.Waiting; changed(p) {
+		p, err = s.Step(ctx, id, boots)
+	}
+	if p.State == store.Running {
+		return userinput.Errorf("another process is reproducing finding %s", id)
+	}
+	if p.Calls == 0 && old.Calls > 0 {
+		_, failed := s.Store.SetReproduction(id, old)
+		err = cmp.Or(err, failed)
+	}
+	return err
+}

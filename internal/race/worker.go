@@ -23,7 +23,7 @@ func (w *worker) step(ctx context.Context) error {
 	off, spent, total := w.cfg.Off, w.stats.Time, w.elapsed().Seconds()*float64(w.cfg.VMs)
 	mayMake, maySchedule := !off[Inputs], !off[Scheduling] && (w.schedules || off[Inputs])
 	// Where the stages take turns, they share the time evenly while both have work.
-	inTurn := !mayMake || !w.inputs || spent[scheduling]+spent[replaying] < spent[makingInputs]
+	inTurn := !mayMake || !w.inputs || w.queue.isCrowded() || spent[scheduling]+spent[replaying] < spent[makingInputs]
 	choices := []struct {
 		activity
 		may bool

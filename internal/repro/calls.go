@@ -30,8 +30,10 @@ func (c Case) only(kept []position) Case {
 		}
 		if part := *j; slices.Contains(mask, true) {
 			part.Prog = j.Prog.Only(mask)
-			// Sequences and schedules count calls.
-			if slices.Contains(mask, false) {
+			// Sequences and schedules count calls. A group's are what makes it crash.
+			if j.Race != nil {
+				part = *j.Only(mask)
+			} else if slices.Contains(mask, false) {
 				part.Sequences, part.Schedule = nil, nil
 			}
 			jobs = append(jobs, &part)

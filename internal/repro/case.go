@@ -64,7 +64,7 @@ func (c Case) Text() []byte {
 }
 
 func isPlain(j *job.Job) bool {
-	return j.Collect == job.Blocks && j.Seed == 0 && j.Credentials == nil && len(j.Sequences) == 0
+	return j.Collect == job.Blocks && j.Seed == 0 && j.Credentials == nil && len(j.Sequences) == 0 && j.Volume == ""
 }
 
 // Script is the text of a case, a plain program or a history, cut into its jobs.

@@ -105,7 +105,7 @@ func options(c *Case) (edits []edit) {
 		add(j.Collect != job.Blocks, func() { j.Collect = job.Blocks })
 		add(j.Seed != 0, func() { j.Seed = 0 })
 		add(j.Credentials != nil, func() { j.Credentials = nil })
-		add(len(j.Sequences) > 0, func() { j.Sequences, j.Schedule = nil, nil })
+		add(len(j.Sequences) > 0, func() { j.Sequences, j.Schedule, j.Race = nil, nil, nil })
 	}
 	c.eachCall(func(call *prog.Call) {
 		add(call.Props.Rerun > 0, func() { call.Props.Rerun = 0 })

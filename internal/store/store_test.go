@@ -101,9 +101,9 @@ func verify(t *testing.T, dir string) {
 	s := must(Open(dir))
 	defer s.Close()
 	equal(t, must(s.Past(Fuzz)), Past{1, Effort{100, 900, 1.5}, oldKernel})
-	findings := must(s.Findings())
-	findings[0].Rarity = nil // verifyCensus has it
-	equal(t, findings, []Finding{{crash, 5, noon, noon.Add(4 * time.Minute), false, true, reproduced.Progress, nil}})
+	findings := must(s.Findings())[:1] // verifyRaces has the other
+	findings[0].Rarity = nil           // verifyCensus has it
+	equal(t, findings, []Finding{{crash, 5, noon, noon.Add(4 * time.Minute), false, true, reproduced.Progress, nil, ""}})
 	equal(t, must(s.Sightings(crash.ID))[0], Sighting{noon.Add(time.Minute), oldKernel, machine, report, second, []byte("log \xff\x00"), make([]byte, 2)})
 	equal(t, must(s.Reproduction(crash.ID)), reproduced)
 	explanation, _, err := s.Explanation(crash.ID, oldKernel.BuildID)
@@ -134,6 +134,7 @@ func TestWhatIsStoredComesBack(t *testing.T) {
 		populateModules(t, *writeFixture)
 		populateLearning(t, *writeFixture)
 		populateCensus(t, *writeFixture)
+		populateRaces(t, *writeFixture)
 	}
 }
 
@@ -155,6 +156,10 @@ func TestEveryFormatOpens(t *testing.T) {
 			populateCensus(t, dir)
 		}
 		verifyCensus(t, dir)
+		if version < 5 {
+			populateRaces(t, dir)
+		}
+		verifyRaces(t, dir)
 	}
 }
 

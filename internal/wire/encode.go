@@ -181,7 +181,10 @@ func (e *Encoded) call(index, at int) error {
 	le.PutUint16(b[callAfter:], none)
 	le.PutUint16(b[callFailNth:], clamp16(int64(c.Props.FailNth)))
 	le.PutUint16(b[callRerun:], clamp16(int64(c.Props.Rerun)))
-	le.PutUint16(b[callPatience:], clamp16(c.Desc.Attrs.Timeout.Milliseconds()))
+	// In a group, a call that waits is better woken by another than sat out.
+	if e.job.Race == nil {
+		le.PutUint16(b[callPatience:], clamp16(c.Desc.Attrs.Timeout.Milliseconds()))
+	}
 	if c.Props.Async {
 		b[callAsync] = 1
 	}

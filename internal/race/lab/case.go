@@ -50,10 +50,11 @@ func (c Case) annotate(call int, line []byte) []byte {
 			notes = append(notes, "after "+c.Job.Prog.Calls[o.First].Desc.Name)
 		}
 	}
-	for note, at := range map[string]int{"is held at its access": c.Job.Race.Hold.Call, "starts once the other is held": c.Job.Race.Gate} {
-		if at == call {
-			notes = append(notes, note)
-		}
+	if c.Job.Race.Gate == call {
+		notes = append(notes, "starts once the other is held")
+	}
+	if c.Job.Race.Hold.Call == call {
+		notes = append(notes, "is held at its access")
 	}
 	if c.Job.Race.Peer.Call == call {
 		notes = append(notes, "makes the other access")

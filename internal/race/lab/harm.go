@@ -69,8 +69,9 @@ func arms(j *job.Job) (serial, forced []*arm) {
 		return &arm{name: name, job: v}
 	}
 	own, theirs := j.SequenceOf(p.Hold.Call), j.SequenceOf(p.Peer.Call)
+	isAwaited := slices.ContainsFunc(j.Schedule, func(o job.Order) bool { return o.First == p.Hold.Call })
 	var after []job.Order
-	if own < 0 || theirs < 0 || own == theirs || j.SequenceOf(p.Gate) != theirs {
+	if own < 0 || theirs < 0 || own == theirs || j.SequenceOf(p.Gate) != theirs || p.Gate > p.Peer.Call || isAwaited {
 		serial = []*arm{variant("nothing held", job.Observe)}
 	} else {
 		ownFirst, ownEnd := j.Span(own)
