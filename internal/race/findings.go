@@ -62,6 +62,9 @@ func (c *Campaign) file(ctx context.Context, m *lab.Machine, meeting lab.Meeting
 	}
 	title, report := meeting.Title(c.cfg.Names), c.cfg.Names.Describe(meeting)
 	if c.cfg.Suppressions.Match(finding.Report{Title: title, Text: report.Text(title)}) {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		f.suppressed = true
 		return nil
 	}
 	var err error

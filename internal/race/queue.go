@@ -29,6 +29,8 @@ type family struct {
 	// title is empty if a site is outside the targets.
 	title   string
 	pending int
+	// suppressed is set for one that has met and is not stored.
+	suppressed bool
 }
 
 // skipChance is zero until an attempt has failed.

@@ -38,6 +38,8 @@ func (c *Campaign) save() ([]byte, error) {
 	saved := savedQueue{Threshold: c.threshold, Families: slices.SortedFunc(maps.Values(c.queue.families), func(a, b *family) int {
 		return cmp.Or(cmp.Compare(a.Sites[0], b.Sites[0]), cmp.Compare(a.Sites[1], b.Sites[1]))
 	})}
+	// A campaign that does not suppress it is to find it again.
+	saved.Families = slices.DeleteFunc(saved.Families, func(f *family) bool { return f.suppressed })
 	indices := map[string]int{}
 	index := func(text string) int {
 		i, known := indices[text]
