@@ -181,7 +181,7 @@ func TestEveryKindOfArmConfirmsRaces(t *testing.T) {
 func TestMoreSequencesAndVMs(t *testing.T) {
 	tally := plantedRace("tally")
 	searchUntil(t, t.TempDir(), tally.Title, "--kernel", raceKernel(t), "--target", narrowed(t, "pipe", "pipe2", "ioctl$FIONREAD_pipe"),
-		"--cmdline", yardstick.Cmdline(tally.Bug), "--sequences", "3", "--vms", "2", "--programs", "150")
+		"--cmdline", yardstick.Cmdline(tally.Bug), "--sequences", "3", "--vms", "2", "--programs", "0", "--duration", "10s")
 }
 
 func TestAModelHelpsAndNeverHolds(t *testing.T) {

@@ -26,6 +26,7 @@
 #define SITE_BITS 12
 /* Other CPUs may be waiting for this one to take an interrupt. */
 #define IRQS_OFF_MICROS 50000
+#define STILL_PART 6
 
 bool quern_race_stock __read_mostly;
 module_param_named(stock, quern_race_stock, bool, 0);
@@ -216,10 +217,19 @@ static void let_pass(const struct thread *t, const struct stop *self, const stru
 
 static void await_peer(const struct thread *t)
 {
-	u64 until = deadline();
+	u64 until = deadline(), last_stir = nanos();
 	bool alone = false;
+	u32 accesses = 0;
 
 	while (!smp_load_acquire(&watch.met) && may_wait(t, &watch.holder, until)) {
+		u32 now = READ_ONCE(log->records) + READ_ONCE(log->thinned);
+
+		/* If nothing stirs, the others most likely wait for the holder, in a way that no lock shows. */
+		if (now != accesses)
+			last_stir = nanos();
+		else if (nanos() - last_stir > 1000ull * max(plan.micros / STILL_PART, plan.grace_micros))
+			return;
+		accesses = now;
 		if (!alone && !(READ_ONCE(board->running) & plan.awaits)) {
 			alone = true;
 			until = min(until, nanos() + 1000ull * plan.grace_micros);

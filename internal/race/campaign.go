@@ -66,7 +66,8 @@ func New(cfg Config) (*Campaign, error) {
 	}
 	c.lab = &lab.Lab{NewVM: cfg.NewVM, Crashed: c.fileCrash, Names: cfg.Names}
 	c.study = &Study{Lab: c.lab, Store: cfg.Store, Descriptions: cfg.Descriptions}
-	c.queue = queue{title: c.titleOf, found: func(title string) bool { return c.races[title] != nil }, noBackOff: cfg.Off[BackOff], families: map[pair.Family]*family{}}
+	c.queue = newQueue(c.titleOf, func(title string) bool { return c.races[title] != nil })
+	c.queue.noBackOff = cfg.Off[BackOff]
 	var err error
 	if c.record, err = cfg.Lease.Begin(cfg.Kernel, cfg.Seed, time.Now()); err != nil {
 		return nil, err

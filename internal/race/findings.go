@@ -55,7 +55,9 @@ func (c *Campaign) file(ctx context.Context, m *lab.Machine, meeting lab.Meeting
 	c.mu.Lock()
 	f, _ := c.queue.familyOf(pair.Pair{First: pair.End{Spot: meeting.Held.Spot}, Second: pair.End{Spot: meeting.Met.Spot, Kind: meeting.Met.Kind}})
 	wanted := !f.Confirmed && f.title != ""
-	f.Confirmed = f.Confirmed || wanted
+	if wanted {
+		f.confirm()
+	}
 	c.mu.Unlock()
 	if !wanted {
 		return nil

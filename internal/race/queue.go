@@ -29,6 +29,8 @@ type family struct {
 	// title is empty if a site is outside the targets.
 	title   string
 	pending int
+	// records are those of its two sites, and of its title.
+	records []*record
 	// suppressed is set for one that has met and is not stored.
 	suppressed bool
 }
@@ -63,12 +65,6 @@ type task struct {
 	elapsed      time.Duration
 }
 
-// thrift is 1 for a group of the usual length, and less for a slow one.
-func thrift(elapsed time.Duration) float64 {
-	const usual = 4 * time.Millisecond
-	return float64(usual) / float64(max(elapsed, usual))
-}
-
 // queue holds what is known of pairs, and those that wait to be scheduled. It does no I/O, and is not safe for concurrent use.
 type queue struct {
 	// title names a pair's finding, or returns "" for one that is of no interest. found tells whether there is one.
@@ -78,11 +74,17 @@ type queue struct {
 	noBackOff bool
 
 	families map[pair.Family]*family
+	bySite   map[job.Site]*record
+	byTitle  map[string]*record
 	tasks    []*task
 	// running are those that have been taken and not finished. They are saved with the others.
 	running []*task
 	// Counts of candidates.
 	pending, produced, consumed, refused int
+}
+
+func newQueue(title func(pair.Pair) string, found func(string) bool) queue {
+	return queue{title: title, found: found, families: map[pair.Family]*family{}, bySite: map[job.Site]*record{}, byTitle: map[string]*record{}}
 }
 
 func (q *queue) isFull() bool { return len(q.tasks) >= maxTasks }
@@ -102,7 +104,9 @@ func (q *queue) familyOf(p pair.Pair) (f *family, isNew bool) {
 		q.families[f.Sites] = f
 	}
 	if f.title == "" {
-		f.title = q.title(p)
+		if f.title = q.title(p); f.title != "" {
+			q.enrol(f)
+		}
 	}
 	return f, isNew
 }
@@ -141,33 +145,6 @@ func (q *queue) offer(r *rand.Rand, t *task, pairs []pair.Pair) (n novelty) {
 	return n
 }
 
-// promise is highest for a pair that has never failed, of functions that have no finding.
-func (q *queue) promise(c candidate) float64 {
-	const knownTitle = 0.2
-	switch promise := 1 - c.family.skipChance(); {
-	case c.family.Confirmed:
-		return 0
-	case q.found(c.family.title):
-		return promise * knownTitle
-	default:
-		return promise
-	}
-}
-
-// priority is the mean promise for the time that an attempt takes.
-func (q *queue) priority(t *task) float64 {
-	sum, open := 0.0, 0
-	for _, c := range t.candidates {
-		if promise := q.promise(c); promise > 0 {
-			sum, open = sum+promise, open+1
-		}
-	}
-	if open == 0 {
-		return 1 // to be rid of it
-	}
-	return thrift(t.elapsed) * sum / float64(open) / float64(1+t.deferrals)
-}
-
 // best returns the index of the next task that does or does not need its history, or -1.
 func (q *queue) best(r *rand.Rand, withHistory bool) int {
 	// A sample is nearly as good as a search of all, at a fixed cost.
@@ -185,9 +162,10 @@ func (q *queue) best(r *rand.Rand, withHistory bool) int {
 		if q.noBackOff {
 			return i
 		}
-		if seen++; q.priority(q.tasks[i]) > most {
-			best, most = i, q.priority(q.tasks[i])
+		if priority := q.priority(q.tasks[i]); priority > most {
+			best, most = i, priority
 		}
+		seen++
 	}
 	return best
 }
@@ -198,8 +176,11 @@ func (q *queue) take(r *rand.Rand, withHistory bool) *task {
 		t := q.tasks[i]
 		q.tasks = slices.Delete(q.tasks, i, i+1)
 		later := *t
-		later.deferrals++
-		if t.candidates, later.candidates = q.sort(r, t); len(later.candidates) > 0 {
+		best, rest := q.split(t.candidates)
+		if t.candidates, later.candidates = q.backOff(r, best); len(t.candidates) == 0 && len(later.candidates) > 0 {
+			later.deferrals++
+		}
+		if later.candidates = append(later.candidates, rest...); len(later.candidates) > 0 {
 			q.tasks = append(q.tasks, &later)
 		}
 		if len(t.candidates) > 0 {
@@ -210,17 +191,17 @@ func (q *queue) take(r *rand.Rand, withHistory bool) *task {
 	return nil
 }
 
-// sort drops the candidates that are not worth keeping, and splits the others.
-func (q *queue) sort(r *rand.Rand, t *task) (now, later []candidate) {
+// backOff drops the candidates that are not worth keeping, and splits the others.
+func (q *queue) backOff(r *rand.Rand, all []candidate) (now, later []candidate) {
 	// The whole task is put off by the chance that all its candidates share.
 	putOff := 1.0
-	for _, c := range t.candidates {
+	for _, c := range all {
 		if !c.family.Confirmed {
 			putOff = min(putOff, c.family.skipChance())
 		}
 	}
 	skipAll := r.Float64() < putOff
-	for _, c := range t.candidates {
+	for _, c := range all {
 		isTaken := slices.ContainsFunc(now, func(o candidate) bool { return o.family == c.family })
 		skip := !q.noBackOff && (skipAll || isTaken || r.Float64()*(1-putOff) < c.family.skipChance()-putOff)
 		switch {
@@ -252,7 +233,7 @@ func (q *queue) finish(t *task, retry func(i int) bool) {
 			continue
 		}
 		if q.drop(c); !c.family.Confirmed {
-			c.family.Failures++
+			c.family.fail()
 		}
 	}
 	if len(again.candidates) > 0 {

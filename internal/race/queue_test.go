@@ -20,10 +20,8 @@ import (
 	"github.com/quern-fuzz/quern/syzlang"
 )
 
-func newQueue() *queue {
-	return &queue{
-		title: func(p pair.Pair) string { return fmt.Sprint(p.Family()) }, found: func(string) bool { return false }, families: map[pair.Family]*family{},
-	}
+func empty() *queue {
+	return new(newQueue(func(p pair.Pair) string { return fmt.Sprint(p.Family()) }, func(string) bool { return false }))
 }
 
 func pairOf(site job.Site, stack uint32) pair.Pair {
@@ -33,7 +31,7 @@ func pairOf(site job.Site, stack uint32) pair.Pair {
 func never(int) bool { return false }
 
 func TestOnlyWhatIsNewIsQueued(t *testing.T) {
-	q, r := newQueue(), rand.New(rand.NewPCG(1, 1))
+	q, r := empty(), rand.New(rand.NewPCG(1, 1))
 	for stack := range uint32(2 * maxStacks) {
 		if n := q.offer(r, &task{}, []pair.Pair{pairOf(1, stack), pairOf(1, 0)}); n.isNew != (stack < maxStacks) || len(n.families) != 1 {
 			t.Fatalf("stack %d: %+v", stack, n)
@@ -56,7 +54,7 @@ func TestBackOffFollowsItsFormula(t *testing.T) {
 		one, other := &family{Failures: failures}, &family{Failures: 1}
 		skipped := 0.0
 		for range trials {
-			if _, later := newQueue().sort(r, &task{candidates: []candidate{{family: one}, {family: other}}}); len(later) > 0 && later[0].family == one {
+			if _, later := empty().backOff(r, []candidate{{family: one}, {family: other}}); len(later) > 0 && later[0].family == one {
 				skipped++
 			}
 		}
@@ -68,7 +66,7 @@ func TestBackOffFollowsItsFormula(t *testing.T) {
 
 func TestUntriedPairsGoFirstUnlessBackOffIsOff(t *testing.T) {
 	for noBackOff, want := range map[bool]job.Site{false: 2, true: 1} {
-		q, r := newQueue(), rand.New(rand.NewPCG(1, 1))
+		q, r := empty(), rand.New(rand.NewPCG(1, 1))
 		q.offer(r, &task{}, []pair.Pair{pairOf(1, 0)})
 		q.offer(r, &task{}, []pair.Pair{pairOf(2, 0)})
 		q.noBackOff, q.tasks[0].candidates[0].family.Failures = noBackOff, 2
@@ -78,9 +76,24 @@ func TestUntriedPairsGoFirstUnlessBackOffIsOff(t *testing.T) {
 	}
 }
 
+func TestASiteThatKeepsFailingGoesLast(t *testing.T) {
+	q, r := empty(), rand.New(rand.NewPCG(1, 1))
+	var pairs []pair.Pair
+	for site := range job.Site(40) {
+		pairs = append(pairs, pairOf(site, 0))
+	}
+	pairs[39].Second.Site = 2000
+	q.offer(r, &task{}, pairs)
+	first := q.take(r, false)
+	q.finish(first, never)
+	if next := q.take(r, false); len(first.candidates) > 10 || next.candidates[0].Second.Site != 2000 {
+		t.Errorf("after %d candidates came %+v", len(first.candidates), next.candidates[0])
+	}
+}
+
 func TestTheQueueKeepsCount(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		q, r := newQueue(), rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), 1))
+		q, r := empty(), rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), 1))
 		for range 60 {
 			q.offer(r, &task{}, []pair.Pair{pairOf(job.Site(r.IntN(9)), r.Uint32N(4)), pairOf(job.Site(r.IntN(9)), r.Uint32N(4))})
 			if taken := q.take(r, r.IntN(3) == 0); taken != nil {
@@ -102,7 +115,7 @@ func TestTheQueueKeepsCount(t *testing.T) {
 }
 
 func TestAFullQueueRefusesAndForgets(t *testing.T) {
-	q, r := newQueue(), rand.New(rand.NewPCG(1, 1))
+	q, r := empty(), rand.New(rand.NewPCG(1, 1))
 	for site := range job.Site(maxTasks + 1) {
 		q.offer(r, &task{}, []pair.Pair{pairOf(site, 0)})
 	}
@@ -136,7 +149,7 @@ func TestTheThresholdFollowsTheQueue(t *testing.T) {
 }
 
 func campaignOf(d *syzlang.Target, name string) *Campaign {
-	return &Campaign{queue: *newQueue(), cfg: Config{Descriptions: d, Subjects: []*breed.Subject{{Target: &target.Target{Name: name}}}}}
+	return &Campaign{queue: *empty(), cfg: Config{Descriptions: d, Subjects: []*breed.Subject{{Target: &target.Target{Name: name}}}}}
 }
 
 // The fixture is the first format of the queue, which every later release is to read.

@@ -7,8 +7,8 @@ import (
 	"github.com/quern-fuzz/quern/internal/job"
 )
 
-// A hold nearly always ends because the peer has come, has finished, or wants the holder's lock. Only a peer
-// that sleeps where no lock is seen makes it last this multiple of the gap.
+// A hold nearly always ends because the peer has come, has finished, or wants the holder's lock. Else it lasts
+// this multiple of the gap, or a part of that if no other access is made.
 const (
 	gapMultiple      = 400
 	minHold, maxHold = 15 * time.Millisecond, 40 * time.Millisecond
