@@ -3,6 +3,7 @@ package lab
 import (
 	"cmp"
 	"context"
+	"encoding/binary"
 	"fmt"
 	"slices"
 	"strings"
@@ -33,7 +34,7 @@ func (l *Lab) Harm(ctx context.Context, m *Machine, meeting Meeting) (finding.Ha
 	}
 	serial, forced := arms(meeting.Job)
 	if err := runArms(ctx, m, slices.Concat(serial, forced)); err != nil {
-		return finding.Untested, "", err
+		return finding.Untested, "The experiment was cut short.", err
 	}
 	if a, title := firstCrash(serial); a != nil {
 		return finding.Untested, fmt.Sprintf("The kernel crashes with no order forced: %s.", title), nil
@@ -99,7 +100,12 @@ func runArms(ctx context.Context, m *Machine, all []*arm) error {
 	// The first round only warms up, and gives the value that the next starts from.
 	for round := range repeats + 1 {
 		var jobs []*job.Job
-		for _, a := range all {
+		// In a fixed order, what depends on the run before would seem to belong to the arm.
+		order := slices.Clone(all)
+		if round%2 == 0 && round > 0 {
+			slices.Reverse(order)
+		}
+		for _, a := range order {
 			jobs = append(jobs, a.job)
 		}
 		trials, err := m.Run(ctx, jobs...)
@@ -107,7 +113,7 @@ func runArms(ctx context.Context, m *Machine, all []*arm) error {
 			return err
 		}
 		for i, t := range trials {
-			a, log := all[i], t.Accesses
+			a, log := order[i], t.Accesses
 			if round > 0 || t.Crash != nil {
 				a.trials = append(a.trials, t)
 			}
@@ -203,7 +209,7 @@ func factsOf(t Trial) (order []fact, values map[fact]string) {
 		for n, output := range c.Output {
 			word := 0
 			for chunk := range slices.Chunk(output, 4) {
-				add(fact{i, n, word}, fmt.Sprintf("0x%x", chunk))
+				add(fact{i, n, word}, fmt.Sprint(binary.LittleEndian.Uint32(append(chunk, 0, 0, 0))))
 				word++
 			}
 		}

@@ -85,7 +85,8 @@ func Functions(title string) []string {
 // Describe returns the report of a meeting, without its harm.
 func (n *Names) Describe(m Meeting) *finding.RaceReport {
 	return &finding.RaceReport{
-		Target: m.Job.Origin, Harm: finding.Untested, Accesses: [2]finding.RaceAccess{n.describe(m.Job, m.Held), n.describe(m.Job, m.Met)},
+		Target: m.Job.Origin, Harm: finding.Untested, Evidence: "There has been no experiment.",
+		Accesses: [2]finding.RaceAccess{n.describe(m.Job, m.Held), n.describe(m.Job, m.Met)},
 	}
 }
 
