@@ -98,11 +98,12 @@ func (d Dossier) body(others []file) string {
 	if d.Garbled != "" {
 		paragraph("The report is damaged, so its title may be wrong: " + strings.TrimSuffix(d.Garbled, ".") + ".")
 	}
-	if d.ofVerifier() {
+	switch {
+	case d.ofVerifier():
 		block("Checking the verifier against a specification gave:", d.Report)
-	} else if d.Finding.Kind == finding.Race {
+	case d.Finding.Kind == finding.Race:
 		block("One access was held, in KCSAN's hook, until the other came to the same memory:", d.Report)
-	} else if d.Report != "" {
+	case d.Report != "":
 		block("The kernel printed:", d.Report)
 	}
 	for _, note := range d.Notes {

@@ -42,7 +42,7 @@ type Campaign struct {
 
 	mu             sync.Mutex
 	started, ended time.Time
-	stretch        time.Duration
+	stretch        int
 	queue          queue
 	setAside       []*task
 	threshold      threshold
@@ -106,7 +106,7 @@ func (c *Campaign) elapsed() time.Duration {
 	return c.ended.Sub(c.started)
 }
 
-func (c *Campaign) widestGap() time.Duration { return c.stretch * c.threshold.Gap }
+func (c *Campaign) widestGap() time.Duration { return time.Duration(c.stretch) * c.threshold.Gap }
 
 // fail ends the campaign over an error that has no caller to go to.
 func (c *Campaign) fail(err error) {
