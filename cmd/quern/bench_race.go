@@ -26,13 +26,13 @@ first arm to the best of the others. The default arms are full, coupled and kcsa
 
   full, random, model   both stages, with groups made by rules, at random, or by rules and a language model
   fixed-threshold       without backpressure
-  coupled               every pair of every group is scheduled
+  coupled, coupled-all  every group is scheduled: its eight least-tried pairs, or all
   queue, no-history, no-occurrence, no-back-off
                         the scheduling stage alone, on one recorded queue
   kcsan, kcsan-corpus   stock KCSAN on the groups that full ran, or on those that it kept;
-                        kcsan=200,80 sets skip_watch and udelay_task
+                        kcsan=200,80 sets skip_watch and the delay, and kcsan=200,80,irq interrupt_watcher too
 
-Runs that the directory of --out has already are not made again. Three flags each measure something else.`,
+Runs that the directory of --out has already, from the same Quern, are not made again. Three flags each measure something else.`,
 		Example: "  quern bench race --duration 30m\n  quern bench race queue no-history no-back-off --duration 5m --seeds 1,2,3\n" +
 			"  quern bench race --planted --duration 5m\n  quern bench race --each-target --target xfs,btrfs\n  quern bench race --replay 100",
 	}
@@ -109,8 +109,10 @@ func (s *settings) prepareRaceBench(ctx context.Context, out *output, o *races.O
 			return err
 		}
 	}
-	o.VM, err = s.raceMachine(ctx, out, o.Targets)
-	return err
+	if o.VM, err = s.raceMachine(ctx, out, o.Targets); err != nil {
+		return err
+	}
+	return o.Settle(s.Descriptions)
 }
 
 type (

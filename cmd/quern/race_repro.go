@@ -11,6 +11,8 @@ import (
 
 	"github.com/quern-fuzz/quern/internal/finding"
 	"github.com/quern-fuzz/quern/internal/fuzz"
+	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/internal/kernel"
 	"github.com/quern-fuzz/quern/internal/race"
 	"github.com/quern-fuzz/quern/internal/race/lab"
 	"github.com/quern-fuzz/quern/internal/race/target"
@@ -85,6 +87,11 @@ func (v *verdict) judgeRace(ctx context.Context, out *output, s *settings, c *la
 			v.Verdict, v.Title, v.Reason, v.Report = stillRaces, c.Title, c.Title, l.Names.Describe(*m).Text(c.Title)
 			return nil
 		}
+		if sought.Crash != nil {
+			report, _ := finding.OfOutage(sought.Crash)
+			v.Verdict, v.Title, v.Reason, v.Report = stillCrashes, report.Title, report.Title+", where it was "+c.Title, report.Text
+			return nil
+		}
 		missing = slices.DeleteFunc(missing, func(name string) bool { return !slices.Contains(sought.Missing, name) })
 	}
 	v.Verdict, v.Reason = fixed, fmt.Sprintf("no race in %s, and %s ran", counted(runs, "run"), v.Function)
@@ -139,18 +146,28 @@ func ignoreDeadline(err error) error {
 
 func (r *reproCommand) adoptRace(ctx context.Context, study *race.Study, cfg vm.Config, c lab.Case) (bool, error) {
 	sought, err := study.Lab.Seek(ctx, c, c.BuildID == cfg.Kernel.BuildID)
+	if sought.Crash != nil {
+		report, _ := finding.OfOutage(sought.Crash)
+		r.out.note("The kernel crashed: " + report.Title)
+	}
 	if err != nil || sought.Meeting == nil {
 		return false, err
 	}
-	kernel, machine, err := fuzz.Identify(cfg)
+	identity, machine, err := fuzz.Identify(cfg)
 	if err != nil {
 		return false, err
 	}
-	seen, err := race.NewSighting(study.Descriptions, *sought.Meeting, c.Title, kernel, machine)
+	seen, err := race.NewSighting(study.Descriptions, *sought.Meeting, c.Title, identity, machine)
 	if err == nil {
 		_, _, err = study.Store.AddRace(seen, study.Lab.Names.Describe(*sought.Meeting))
 	}
 	return err == nil, err
+}
+
+// isOutOfPlace reports whether a crash's programs hold an access, by an address that a kernel may not have.
+func (sub *subject) isOutOfPlace(k *kernel.Kernel) bool {
+	holds := slices.ContainsFunc(sub.Entries, func(e job.Entry) bool { return e.Options.Race != nil && e.Options.Race.Mode != job.Trace })
+	return holds && (sub.stored == nil || sub.stored.seen.Kernel.Vmlinux() != k.BuildID)
 }
 
 // describeRace is describeReproduction for a race.

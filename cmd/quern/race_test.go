@@ -12,7 +12,6 @@ import (
 	"testing"
 
 	"github.com/quern-fuzz/quern/internal/finding"
-	"github.com/quern-fuzz/quern/internal/race/lab"
 	"github.com/quern-fuzz/quern/internal/race/model"
 	"github.com/quern-fuzz/quern/internal/race/model/modeltest"
 	"github.com/quern-fuzz/quern/internal/race/target"
@@ -57,25 +56,26 @@ func plantedRace(name string) yardstick.Race {
 }
 
 // searchUntil goes on with one work directory until it has a race.
-func searchUntil(t *testing.T, work, title string, args ...string) (store.Finding, raceResult) {
+func searchUntil(t *testing.T, work, title string, args ...string) store.Finding {
 	t.Helper()
 	for range 12 {
 		result, _ := quern[raceResult](t, exitDone, slices.Concat([]string{"race", "--workdir", work, "--vms", "1", "--programs", "1500", "--repro-share", "0"}, args)...)
 		if i := slices.IndexFunc(result.Findings, func(f store.Finding) bool { return f.Title == title }); i >= 0 {
-			return result.Findings[i], result
+			return result.Findings[i]
 		}
 	}
 	t.Fatalf("%s is not found", title)
-	return store.Finding{}, raceResult{}
+	return store.Finding{}
 }
 
 func TestARaceFromCampaignToFix(t *testing.T) {
 	kernel, work, tally := raceKernel(t), t.TempDir(), plantedRace("tally")
 	few := narrowed(t, "pipe", "pipe2", "ioctl$FIONREAD_pipe", "poll", "close$pipe")
 	args := []string{"--kernel", kernel, "--target", few, "--cmdline", yardstick.Cmdline(tally.Bug, yardstick.Guarded)}
-	f, result := searchUntil(t, work, tally.Title, args...)
-	for _, found := range result.Findings {
-		if names := lab.Functions(found.Title); slices.Contains(yardstick.GuardedFunctions(), names[0]) || slices.Equal(names, []string{"pipe_poll", "pipe_poll"}) {
+	f := searchUntil(t, work, tally.Title, args...)
+	all, _ := quern[findingList](t, exitDone, "findings", "--workdir", work)
+	for _, found := range all.Findings {
+		if strings.Contains(found.Title, "planted_") && found.Title != tally.Title || strings.HasSuffix(found.Title, "pipe_poll / pipe_poll") {
 			t.Errorf("a false report: %s", found.Title)
 		}
 	}
@@ -108,7 +108,7 @@ func TestARaceFromCampaignToFix(t *testing.T) {
 
 	// A race that the patch leaves alone is found again at its new addresses, with the lock that one side holds.
 	other := t.TempDir()
-	release, _ := searchUntil(t, other, "data race in pipe_poll / pipe_release", args...)
+	release := searchUntil(t, other, "data race in pipe_poll / pipe_release", args...)
 	quern[reproResult](t, exitDone, "repro", release.ID, "--workdir", other, "--target", few, "--kernel", fixedKernel, "--boots", "1")
 	if shown, _ = quern[shownFinding](t, exitDone, "findings", "show", release.ID, "--workdir", other); shown.Kernel.Dir != fixedKernel || !strings.Contains(shown.Report, "holds &pipe->mutex") {
 		t.Errorf("got %s\n%s", shown.Kernel.Dir, shown.Report)
@@ -125,7 +125,7 @@ func TestPlantedRacesShowTheirHarm(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r, work := plantedRace(name), t.TempDir()
-			f, _ := searchUntil(t, work, r.Title, "--kernel", kernel, "--target", targets, "--cmdline", yardstick.Cmdline(r.Bug), "--programs", "4000")
+			f := searchUntil(t, work, r.Title, "--kernel", kernel, "--target", targets, "--cmdline", yardstick.Cmdline(r.Bug), "--programs", "4000")
 			made, _ := quern[reproResult](t, exitDone, "repro", f.ID, "--workdir", work, "--boots", "1")
 			if groups := strings.Count(made.Reproducer, "# job "); string(made.Harm) != r.Harm || (groups > 1) != (name == "busy") || made.Reproduction.Crashes != 1 {
 				t.Errorf("got %+v", made)

@@ -149,6 +149,8 @@ func (v *verdict) judge(ctx context.Context, out *output, s *settings, sub *subj
 		if v.Expected != "" && v.Title != v.Expected {
 			v.Reason += ", where it was " + v.Expected
 		}
+	case sub.isOutOfPlace(cfg.Kernel):
+		v.Verdict, v.Reason = untestable, survived+", but its schedule has the addresses of one build; verify the race that caused it instead"
 	case v.Function == "":
 		v.Verdict, v.Reason = fixed, survived+"; whether the code is reached is unknown, so give --function"
 	case len(cfg.Breakpoints) == 0:

@@ -206,12 +206,14 @@ static bool may_wait(const struct thread *t, const struct stop *self, u64 until)
 /* Lets the other thread get as far as it can: to the end of its call, to sleep, or to a lock of ours. */
 static void let_pass(const struct thread *t, const struct stop *self, const struct stop *other)
 {
+	/* The end of the job clears the watch under us. */
+	u32 caller = READ_ONCE(other->caller), call = READ_ONCE(other->call), cpu = READ_ONCE(other->cpu);
 	u64 until = deadline();
 
-	if (other->call == RACE_NO_CALL)
+	if (!caller)
 		until = min(until, nanos() + 1000ull * plan.grace_micros);
-	while (may_wait(t, self, until) && !idle_cpu(other->cpu))
-		if (other->call != RACE_NO_CALL && READ_ONCE(board->call[other->caller - 1]) != other->call + 1)
+	while (may_wait(t, self, until) && !idle_cpu(cpu))
+		if (caller && READ_ONCE(board->call[caller - 1]) != call + 1)
 			break;
 }
 

@@ -58,7 +58,7 @@ type Campaign struct {
 // New records the start of a campaign, and starts no VM.
 func New(cfg Config) (*Campaign, error) {
 	c := &Campaign{
-		cfg: cfg, threshold: threshold{Gap: firstThreshold}, covered: map[cover.Block]bool{}, races: map[string]*known{}, stretch: 1,
+		cfg: cfg, covered: map[cover.Block]bool{}, races: map[string]*known{}, stretch: 1,
 		stats: Stats{Findings: []Found{}, Matches: map[lab.Match]int{}, Time: map[activity]float64{}},
 	}
 	for _, s := range cfg.Subjects {
@@ -66,13 +66,22 @@ func New(cfg Config) (*Campaign, error) {
 	}
 	c.lab = &lab.Lab{NewVM: cfg.NewVM, Crashed: c.fileCrash, Names: cfg.Names}
 	c.study = &Study{Lab: c.lab, Store: cfg.Store, Descriptions: cfg.Descriptions}
-	c.queue = newQueue(c.titleOf, func(title string) bool { return c.races[title] != nil })
-	c.queue.noBackOff = cfg.Off[BackOff]
+	c.resetQueue()
 	var err error
 	if c.record, err = cfg.Lease.Begin(cfg.Kernel, cfg.Seed, time.Now()); err != nil {
 		return nil, err
 	}
-	return c, cmp.Or(c.loadFindings(), c.loadSeeds(), c.record.RaceQueue(c.restore))
+	// The corpus and the findings are enough to fill a queue again.
+	if err := c.record.RaceQueue(c.restore); err != nil {
+		cfg.Note(fmt.Sprintf("The stored queue cannot be read, so its pairs are collected anew: %v", err))
+		c.resetQueue()
+	}
+	return c, cmp.Or(c.loadFindings(), c.loadSeeds())
+}
+
+func (c *Campaign) resetQueue() {
+	c.queue = newQueue(c.titleOf, func(title string) bool { return c.races[title] != nil })
+	c.queue.noBackOff, c.setAside, c.threshold = c.cfg.Off[BackOff], nil, threshold{Gap: firstThreshold}
 }
 
 // titleOf returns "" unless both accesses are in the targets. A free may be anywhere.

@@ -24,13 +24,13 @@ const (
 	History Feature = "history"
 	// Occurrence holds the same occurrence of an access as was seen, rather than the first.
 	Occurrence Feature = "occurrence"
-	// BackOff prefers candidates whose family has not failed.
+	// BackOff ranks candidates and puts off those whose family has failed, rather than take them as they come.
 	BackOff Feature = "back-off"
 	// AdaptiveThreshold follows the queue, rather than stay where it starts.
 	AdaptiveThreshold Feature = "threshold"
 	// Rules changes sequences together, rather than at random.
 	Rules Feature = "rules"
-	// Decoupling schedules only new pairs, from a queue, rather than every pair of every group.
+	// Decoupling schedules only new pairs, from a queue, rather than every group as it comes.
 	Decoupling Feature = "decoupling"
 	// Inputs and Scheduling are the two stages.
 	Inputs     Feature = "inputs"

@@ -1,6 +1,7 @@
 package race
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -42,7 +43,7 @@ func (c *Campaign) loadFindings() error {
 		if seen[0].Kernel.BuildID != c.cfg.Kernel.BuildID {
 			continue
 		}
-		k := &known{id: f.ID, reduced: f.Reproduced, unfinished: f.Reproduction.State == store.Waiting && seen[0].Machine.Equal(c.cfg.Machine)}
+		k := &known{id: f.ID, reduced: f.Reproduction.IsCurrent(), unfinished: f.Reproduction.State == store.Waiting && seen[0].Machine.Equal(c.cfg.Machine)}
 		if c.races[f.Title] = k; f.Reproduction.State != store.Failed {
 			k.worth = worthOf(f.Harm, true)
 		}
@@ -57,6 +58,7 @@ func (c *Campaign) file(ctx context.Context, m *lab.Machine, meeting lab.Meeting
 	wanted := !f.Confirmed && f.title != ""
 	if wanted {
 		f.confirm()
+		f.unfiled = true
 	}
 	c.mu.Unlock()
 	if !wanted {
@@ -64,41 +66,42 @@ func (c *Campaign) file(ctx context.Context, m *lab.Machine, meeting lab.Meeting
 	}
 	title, report := meeting.Title(c.cfg.Names), c.cfg.Names.Describe(meeting)
 	if c.cfg.Suppressions.Match(finding.Report{Title: title, Text: report.Text(title)}) {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		f.suppressed = true
 		return nil
 	}
 	var err error
 	if report.Harm, report.Evidence, err = c.lab.Harm(ctx, m, meeting); err != nil && ctx.Err() == nil {
 		return err
 	}
-	worth := worthOf(report.Harm, meeting.Held.Call != job.NoCall && meeting.Met.Call != job.NoCall)
-
-	c.mu.Lock()
-	id, better := finding.New(finding.Race, title).ID, false
-	if k := c.races[title]; k == nil || k.worth < worth && !k.busy {
-		c.races[title], better = &known{id: id, worth: worth, busy: true}, true
-	}
-	k := c.races[title]
-	c.mu.Unlock()
-	stored, isNew := finding.New(finding.Race, title), false
-	if better {
-		seen, err := NewSighting(c.cfg.Descriptions, meeting, title, c.cfg.Kernel, c.cfg.Machine)
-		if err == nil {
-			_, isNew, err = c.cfg.Store.AddRace(seen, report)
-		}
-		if err != nil {
-			return err
-		}
-		c.mu.Lock()
-		k.busy, k.unfinished = false, true
-		c.mu.Unlock()
-	} else if err := c.cfg.Store.CountAgain(id, 1, time.Now()); err != nil {
+	isNew, postponed, err := c.keep(meeting, title, report)
+	if err != nil {
 		return err
 	}
-	c.announce(stored, finding.Report{Title: title, Text: report.Text(title)}, isNew)
+	c.mu.Lock()
+	f.Confirmed, f.unfiled = !postponed, false
+	c.mu.Unlock()
+	c.announce(finding.New(finding.Race, title), finding.Report{Title: title, Text: report.Text(title)}, isNew)
 	return nil
+}
+
+// keep stores a meeting if it is the best of its title, and else counts it. One that cannot replace
+// the old just now, because that is being reproduced, is postponed: it has to meet again.
+func (c *Campaign) keep(meeting lab.Meeting, title string, report *finding.RaceReport) (isNew, postponed bool, err error) {
+	// Under the lock, so that no finding is counted or reproduced before it is stored.
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	k, worth := c.races[title], worthOf(report.Harm, meeting.Held.Call != job.NoCall && meeting.Met.Call != job.NoCall)
+	if k != nil && (k.worth >= worth || k.busy) {
+		return false, k.worth < worth, c.cfg.Store.CountAgain(k.id, 1, time.Now())
+	}
+	seen, err := NewSighting(c.cfg.Descriptions, meeting, title, c.cfg.Kernel, c.cfg.Machine)
+	if err != nil {
+		return false, false, err
+	}
+	f, isNew, err := c.cfg.Store.AddRace(seen, report)
+	if err == nil {
+		c.races[title] = &known{id: f.ID, worth: worth, unfinished: true}
+	}
+	return isNew, false, err
 }
 
 func (c *Campaign) announce(f finding.Finding, report finding.Report, isNew bool) {
@@ -148,10 +151,13 @@ func (c *Campaign) reproduce(ctx context.Context) (worked bool, err error) {
 	c.mu.Unlock()
 
 	p, err := c.study.Step(ctx, next.id, DefaultBoots)
+	report, failed := c.cfg.Store.Race(next.id)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if next.busy, next.reduced, next.unfinished = false, p.Calls > 0, p.State == store.Waiting; p.State == store.Failed {
+	// Its reduction has repeated the experiment.
+	next.worth = max(next.worth, worthOf(report.Harm, false))
+	if next.busy, next.reduced, next.unfinished = false, p.IsCurrent(), p.State == store.Waiting; p.State == store.Failed {
 		next.worth = 0
 	}
-	return true, err
+	return true, cmp.Or(err, failed)
 }

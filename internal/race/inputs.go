@@ -136,7 +136,7 @@ func (w *worker) makeInputs(ctx context.Context) (bool, error) {
 		timeline, pairs := pair.Extract(t.Result)
 		w.observe(t, timeline, pairs, stored[i])
 		if w.cfg.Off[Decoupling] {
-			if err := w.scheduleAll(ctx, &task{group: groups[i], timeline: timeline}, pairs); err != nil {
+			if err := w.scheduleAtOnce(ctx, &task{group: groups[i], timeline: timeline}, pairs); err != nil {
 				return true, err
 			}
 		}

@@ -31,8 +31,8 @@ type family struct {
 	pending int
 	// records are those of its two sites, and of its title.
 	records []*record
-	// suppressed is set for one that has met and is not stored.
-	suppressed bool
+	// unfiled is set for one that has met and is not stored: not yet, or because it is suppressed.
+	unfiled bool
 }
 
 // skipChance is zero until an attempt has failed.

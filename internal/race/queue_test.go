@@ -149,7 +149,7 @@ func TestTheThresholdFollowsTheQueue(t *testing.T) {
 }
 
 func campaignOf(d *syzlang.Target, name string) *Campaign {
-	return &Campaign{queue: *empty(), cfg: Config{Descriptions: d, Subjects: []*breed.Subject{{Target: &target.Target{Name: name}}}}}
+	return &Campaign{queue: *empty(), cfg: Config{Descriptions: d, Subjects: []*breed.Subject{{Target: &target.Target{Name: name}, Sequences: 2}}}}
 }
 
 // The fixture is the first format of the queue, which every later release is to read.

@@ -1,6 +1,7 @@
 package race
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -64,8 +65,10 @@ func (w *worker) scheduleWithHistory(ctx context.Context) (bool, error) {
 	})
 }
 
-// scheduleAll is the search without a queue: it tries one pair of each family that a group has, however far apart.
-func (w *worker) scheduleAll(ctx context.Context, t *task, pairs []pair.Pair) error {
+// scheduleAtOnce is the search without a queue, in which every group is scheduled. It gets the few of its pairs that have
+// failed least; or, without back-off, all.
+func (w *worker) scheduleAtOnce(ctx context.Context, t *task, pairs []pair.Pair) error {
+	const few = 8
 	w.mu.Lock()
 	for _, p := range pairs {
 		f, _ := w.queue.familyOf(p)
@@ -73,8 +76,21 @@ func (w *worker) scheduleAll(ctx context.Context, t *task, pairs []pair.Pair) er
 			t.candidates = append(t.candidates, candidate{Pair: p, family: f})
 		}
 	}
+	if !w.cfg.Off[BackOff] {
+		slices.SortFunc(t.candidates, func(a, b candidate) int {
+			return cmp.Or(a.family.Failures-b.family.Failures, cmp.Compare(a.Gap, b.Gap))
+		})
+		t.candidates = t.candidates[:min(len(t.candidates), few)]
+	}
 	w.mu.Unlock()
 	_, err := w.attempt(ctx, w.machine, t)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, c := range t.candidates {
+		if !c.family.Confirmed && err == nil {
+			c.family.fail()
+		}
+	}
 	return err
 }
 

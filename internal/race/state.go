@@ -10,7 +10,6 @@ import (
 
 	"github.com/quern-fuzz/quern/internal/race/lab"
 	"github.com/quern-fuzz/quern/internal/race/pair"
-	"github.com/quern-fuzz/quern/internal/userinput"
 )
 
 // savedQueue is what a work directory keeps of a kernel's pairs.
@@ -31,15 +30,15 @@ type savedTask struct {
 	Elapsed      time.Duration `json:"elapsed"`
 }
 
-var errDamagedQueue = userinput.Bad(errors.New("the stored queue of races is damaged"))
+var errDamagedQueue = errors.New("it is damaged")
 
 // save needs the lock.
 func (c *Campaign) save() ([]byte, error) {
 	saved := savedQueue{Threshold: c.threshold, Families: slices.SortedFunc(maps.Values(c.queue.families), func(a, b *family) int {
 		return cmp.Or(cmp.Compare(a.Sites[0], b.Sites[0]), cmp.Compare(a.Sites[1], b.Sites[1]))
 	})}
-	// A campaign that does not suppress it is to find it again.
-	saved.Families = slices.DeleteFunc(saved.Families, func(f *family) bool { return f.suppressed })
+	// A later campaign is to find those again.
+	saved.Families = slices.DeleteFunc(saved.Families, func(f *family) bool { return f.unfiled })
 	indices := map[string]int{}
 	index := func(text string) int {
 		i, known := indices[text]
@@ -90,9 +89,9 @@ func (c *Campaign) restore(text []byte) error {
 	return nil
 }
 
-// requeue keeps a task of another target for the campaign that has it.
+// requeue keeps a task that this campaign cannot run for one that can.
 func (c *Campaign) requeue(t *task) {
-	if c.subjectOf(t.group) == nil {
+	if s := c.subjectOf(t.group); s == nil || s.Sequences != len(t.group.Sequences) || c.cfg.Off[Decoupling] {
 		c.setAside = append(c.setAside, t)
 		return
 	}

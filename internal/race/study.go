@@ -68,7 +68,7 @@ func (s *Study) Step(ctx context.Context, id string, boots int) (store.Progress,
 	if err != nil || r.State != store.Waiting {
 		return r.Progress, err
 	}
-	if r.Calls == 0 {
+	if !r.IsCurrent() {
 		err = s.reduce(ctx, id, &r)
 	} else {
 		err = s.replay(ctx, &r)
@@ -103,7 +103,7 @@ func (s *Study) reduce(ctx context.Context, id string, r *store.Reproduction) er
 		r.State, r.Tries, r.Detail = store.Failed, r.Tries+1, fmt.Sprintf("it did not meet on a fresh kernel, even after the %d groups before it", len(whole.History))
 		return nil
 	}
-	r.Program, r.Calls, r.Detail = reduced.Text(), len(reduced.Job.Prog.Calls), ""
+	r.Program, r.Calls, r.Detail, r.Crashes, r.Boots = reduced.Text(), len(reduced.Job.Prog.Calls), "", 0, 0
 	for _, j := range reduced.History {
 		r.Calls += len(j.Prog.Calls)
 	}
@@ -126,30 +126,25 @@ func (s *Study) replay(ctx context.Context, r *store.Reproduction) error {
 	return err
 }
 
-// Demand takes every step that is left, whatever the state. With again it starts afresh, and keeps the old reproducer only if no new one is made.
+// Demand takes every step that is left, whatever the state. With again, or after a failure, it starts afresh.
 func (s *Study) Demand(ctx context.Context, id string, boots int, again bool, changed func(store.Progress)) error {
-	old, err := s.Store.Reproduction(id)
+	r, err := s.Store.Reproduction(id)
+	if err == nil {
+		err = s.Store.SetState(id, store.Waiting)
+	}
 	if err != nil {
 		return err
 	}
-	start := old
-	if again {
-		start = store.Reproduction{}
+	if again || r.State == store.Failed {
+		r.Detail = store.Superseded
 	}
-	start.State, start.Detail = store.Waiting, ""
-	if err := s.Store.SetState(id, store.Waiting); err != nil {
-		return err
-	}
-	p := start.Progress
-	for _, err = s.Store.SetReproduction(id, start); err == nil && p.State == store.Waiting; changed(p) {
+	r.State = store.Waiting
+	p := r.Progress
+	for _, err = s.Store.SetReproduction(id, r); err == nil && p.State == store.Waiting; changed(p) {
 		p, err = s.Step(ctx, id, boots)
 	}
 	if p.State == store.Running {
 		return userinput.Errorf("another process is reproducing finding %s", id)
-	}
-	if p.Calls == 0 && old.Calls > 0 {
-		_, failed := s.Store.SetReproduction(id, old)
-		err = cmp.Or(err, failed)
 	}
 	return err
 }

@@ -8,15 +8,22 @@ import (
 	"github.com/quern-fuzz/quern/prog"
 )
 
-// AddRace stores a race, or better evidence of a known one. That takes the place of the old, and of its reproducer.
+// Superseded is the Detail of a race's reproduction that is to start afresh.
+const Superseded = "a new reproducer is to be made"
+
+// IsCurrent reports whether a race has a reproducer, and that is of its best evidence.
+func (p Progress) IsCurrent() bool { return p.Calls > 0 && p.Detail != Superseded }
+
+// AddRace stores a race, or better evidence of a known one. An old reproducer stays until a new one is made,
+// and so does an old report if the new has had no experiment.
 func (s *Store) AddRace(seen Sighting, r *finding.RaceReport) (f finding.Finding, isNew bool, err error) {
 	seen.Report.Text = r.Text(seen.Report.Title)
 	err = s.write(func(w *writer) {
 		id := finding.New(finding.Race, seen.Report.Title).ID
 		w.exec(`DELETE FROM sightings WHERE finding = ? AND kernel = ?`, id, seen.Kernel.BuildID)
-		w.exec(`DELETE FROM reproductions WHERE finding = ? AND state != ?`, id, Cancelled)
+		w.exec(`UPDATE reproductions SET state = ?, detail = ? WHERE finding = ? AND state != ?`, Waiting, Superseded, id, Cancelled)
 		f, isNew = w.addSighting(finding.Race, seen)
-		w.exec(`INSERT OR REPLACE INTO races VALUES (?, ?)`, id, inJSON(r))
+		w.exec(`INSERT INTO races VALUES (?1, ?2) ON CONFLICT DO UPDATE SET race = ?2 WHERE ?3`, id, inJSON(r), r.Harm != finding.Untested)
 	})
 	return f, isNew, err
 }

@@ -68,10 +68,12 @@ func TestBetterEvidenceOfARaceReplacesTheOld(t *testing.T) {
 	if addRace(t, s, aRace.Title, finding.Corruption, "a longer history") {
 		t.Error("it is new again")
 	}
-	if f := must(s.Findings())[0]; f.Finding != aRace || f.Count != 2 || f.Harm != finding.Corruption || f.Reproduced || f.Reproduction.State != Waiting {
+	if f := must(s.Findings())[0]; f.Finding != aRace || f.Count != 2 || f.Harm != finding.Corruption || f.Reproduction.IsCurrent() || !f.Reproduced || f.Reproduction.State != Waiting {
 		t.Errorf("the first is %+v", f)
 	}
 	if all := must(s.Sightings(aRace.ID)); len(all) != 1 || string(all[0].History) != "a longer history" {
 		t.Errorf("got %+v", all)
 	}
+	addRace(t, s, aRace.Title, finding.Untested, "")
+	equal(t, must(s.Race(aRace.ID)).Harm, finding.Corruption)
 }

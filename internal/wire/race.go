@@ -139,11 +139,17 @@ func ReadAccessLog(pages Pages, number uint32, calls int) *job.AccessLog {
 		log.Final = new(le.Uint64(header[logFinal:]))
 	}
 	for i := range int(min(le.Uint32(header[logMeetings:]), raceMeetings)) {
-		if met, ok := readSide(header[logHeld+(1+i)*sideSize:], calls); ok {
+		if met, ok := readSide(header[logHeld+(1+i)*sideSize:], calls); ok && conflict(held.Access, met.Access) {
 			log.Met = append(log.Met, met)
 		}
 	}
 	return log
+}
+
+// conflict checks the guest's word, since a kernel that a race has damaged may say anything.
+func conflict(a, b job.Access) bool {
+	overlap := a.Addr < b.Addr+uint64(b.Size) && b.Addr < a.Addr+uint64(a.Size)
+	return overlap && a.Thread != b.Thread && (a.Kind | b.Kind).Has(job.Write) && !(a.Kind & b.Kind).Has(job.Marked)
 }
 
 func readRecords(log *job.AccessLog, pages Pages, count, calls int) {

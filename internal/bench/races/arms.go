@@ -3,6 +3,7 @@ package races
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -28,7 +29,8 @@ const (
 // whole has the arms that run both stages, and onQueue those that only schedule one recorded queue.
 var (
 	whole = map[string][]race.Feature{
-		full: nil, withModel: nil, "coupled": {race.Decoupling}, "random": {race.Rules}, "fixed-threshold": {race.AdaptiveThreshold},
+		full: nil, withModel: nil, "coupled": {race.Decoupling}, "coupled-all": {race.Decoupling, race.BackOff},
+		"random": {race.Rules}, "fixed-threshold": {race.AdaptiveThreshold},
 	}
 	onQueue = map[string][]race.Feature{queue: nil, "no-history": {race.History}, "no-occurrence": {race.Occurrence}, "no-back-off": {race.BackOff}}
 )
@@ -47,7 +49,7 @@ func (o Options) CheckArms(arms []string) error {
 			return userinput.Errorf("the arm %s needs --model-url and --model", arm)
 		case !isWhole && !isOnQueue && !isStock:
 			names := slices.Concat(slices.Sorted(maps.Keys(whole)), slices.Sorted(maps.Keys(onQueue)))
-			return userinput.Errorf("there is no arm %.80q; there are: %s, and %s and %s, each with an optional =SKIP,MICROSECONDS", arm, strings.Join(names, ", "), kcsanAll, kcsanCorpus)
+			return userinput.Errorf("there is no arm %.80q; there are: %s, and %s and %s, each with an optional =SKIP,MICROSECONDS[,irq]", arm, strings.Join(names, ", "), kcsanAll, kcsanCorpus)
 		}
 	}
 	return nil
@@ -103,9 +105,11 @@ func Compare(ctx context.Context, o Options, names []string) (*Comparison, error
 
 func (o Options) arm(ctx context.Context, name string, seed uint) (*Run, error) {
 	if s, isStock := parseStock(name); isStock {
-		if _, err := o.arm(ctx, full, seed); err != nil {
+		source, err := o.arm(ctx, full, seed)
+		if err != nil {
 			return nil, err
 		}
+		o.terms += fmt.Sprint(source.Stats.Effort)
 		return o.once(ctx, name, seed, func(string) (*Run, error) { return o.sample(ctx, s, seed) })
 	}
 	if off, isOnQueue := onQueue[name]; isOnQueue {

@@ -32,18 +32,18 @@ const (
 const defaultSkip, defaultDelay = "50", "200"
 
 type stock struct {
-	onlyCorpus  bool
-	skip, delay string
+	onlyCorpus, interrupts bool
+	skip, delay            string
 }
 
-var stockArm = regexp.MustCompile(`^kcsan(-corpus)?(?:=(\d{1,6}),(\d{1,5}))?$`)
+var stockArm = regexp.MustCompile(`^kcsan(-corpus)?(?:=(\d{1,6}),(\d{1,5})(,irq)?)?$`)
 
 func parseStock(arm string) (stock, bool) {
 	m := stockArm.FindStringSubmatch(arm)
 	if m == nil {
 		return stock{}, false
 	}
-	return stock{m[1] != "", cmp.Or(m[2], defaultSkip), cmp.Or(m[3], defaultDelay)}, true
+	return stock{m[1] != "", m[4] != "", cmp.Or(m[2], defaultSkip), cmp.Or(m[3], defaultDelay)}, true
 }
 
 func (o Options) groupsOf(seed uint, onlyCorpus bool) ([]job.Entry, error) {
@@ -83,7 +83,7 @@ func (o Options) sample(ctx context.Context, s stock, seed uint) (*Run, error) {
 	if len(entries) == 0 {
 		return nil, userinput.Errorf("the arm %s ran no group for KCSAN to repeat; give it more time", full)
 	}
-	o.VM.Cmdline += fmt.Sprintf(" quern_race.stock=1 kcsan.skip_watch=%s kcsan.udelay_task=%s", s.skip, s.delay)
+	o.VM.Cmdline += fmt.Sprintf(" quern_race.stock=1 kcsan.skip_watch=%s kcsan.udelay_task=%s kcsan.udelay_interrupt=%[2]s kcsan.interrupt_watcher=%t", s.skip, s.delay, s.interrupts)
 	l, _, err := fuzz.NewLab(ctx, o.VM)
 	if err != nil {
 		return nil, err

@@ -3,6 +3,7 @@ package races
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -33,6 +34,31 @@ type Options struct {
 	// Dir gets a work directory for each run. A run whose result is there already is not made again.
 	Dir   string
 	Seeds []uint
+
+	terms string
+}
+
+// Settle notes all that a run depends on and the other options do not tell: Quern's own build, and some directories of descriptions.
+func (o *Options) Settle(descriptions []string) error {
+	files := []string{"/proc/self/exe"}
+	for _, dir := range descriptions {
+		some, _ := filepath.Glob(filepath.Join(dir, "*.txt*")) // a bad pattern has no files
+		files = append(files, some...)
+	}
+	hash := sha256.New()
+	for _, file := range files {
+		content, err := os.ReadFile(file)
+		if err != nil {
+			return err
+		}
+		hash.Write(content)
+	}
+	if o.Model != nil {
+		fmt.Fprint(hash, o.Model.URL, o.Model.Name, o.Model.Tokens)
+	}
+	err := json.NewEncoder(hash).Encode(o.Targets)
+	o.terms = fmt.Sprintf("%.8x", hash.Sum(nil))
+	return err
 }
 
 // Run is one campaign.
@@ -96,7 +122,7 @@ func (o Options) once(ctx context.Context, name string, seed uint, run func(dir 
 		Terms string `json:"terms"`
 		Run   *Run   `json:"run"`
 	}
-	s := saved{Terms: fmt.Sprint(o.VM.Kernel.BuildID, o.VM.Cmdline, o.VM.Count, o.Targets, o.Sequences, o.Race.Duration, o.Race.Programs)}
+	s := saved{Terms: fmt.Sprintln(o.terms, o.VM.Kernel.BuildID, o.VM.Accel, o.VM.Cmdline, o.VM.Count, o.Targets, o.Sequences, o.Race.Duration, o.Race.Programs)}
 	var old saved
 	if text, err := os.ReadFile(result); err == nil && json.Unmarshal(text, &old) == nil && old.Terms == s.Terms && old.Run != nil {
 		return old.Run, nil

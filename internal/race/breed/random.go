@@ -8,22 +8,27 @@ import (
 	"github.com/quern-fuzz/quern/prog"
 )
 
-// AtRandom mutates a group as one program, as 'quern fuzz' would, and cuts that anywhere. It is what ByRules is measured against.
+// AtRandom starts from the same set-ups, mutates a group as one program, as 'quern fuzz' would, and shares what follows
+// the set-up out evenly. It is what ByRules is measured against.
 func (s *Subject) AtRandom(r *rand.Rand, seed Seed) *job.Job {
-	var p *prog.Prog
-	if seed.Group == nil {
-		p = s.engine.Generate(r).Prog
-	} else {
-		p = s.engine.Mutate(r, mutate.Seed{Input: mutate.Input{Prog: seed.Group.Prog}}).Prog
+	p, setup := &prog.Prog{Target: s.descriptions}, 1
+	switch {
+	case seed.Group != nil:
+		p = seed.Group.Prog
+		_, setup = seed.Group.Span(-1)
+	case len(s.setups) > 0:
+		p = s.setups[r.IntN(len(s.setups))]
+		setup = len(p.Calls)
 	}
-	parts := make(Parts, 1+s.Sequences)
-	rest := p.Calls
-	for i := range parts {
-		n := (len(rest) + len(parts) - i - 1) / (len(parts) - i)
-		if i == 0 {
-			n = min(1+r.IntN(2*n), MaxSetup, max(len(rest)-s.Sequences, 0))
-		}
-		parts[i], rest = rest[:n:n], rest[n:]
+	const tries = 8
+	for n := 0; n == 0 || n < tries && len(p.Calls) < setup+s.Sequences; n++ {
+		p = s.engine.Mutate(r, mutate.Seed{Input: mutate.Input{Prog: p}}).Prog
+	}
+	setup = min(setup, len(p.Calls))
+	parts, rest := Parts{p.Calls[:setup:setup]}, p.Calls[setup:]
+	for left := s.Sequences; left > 0; left-- {
+		n := (len(rest) + left - 1) / left
+		parts, rest = append(parts, rest[:n:n]), rest[n:]
 	}
 	return s.Join(parts)
 }

@@ -145,9 +145,11 @@ func (m *Machine) Run(ctx context.Context, jobs ...*job.Job) ([]Trial, error) {
 		if trials[i].Accesses == nil {
 			trials[i].Accesses = &job.AccessLog{}
 		}
-		// The holder has gone on to use what was freed.
+		// The holder has gone on to use what was freed, so nothing that ran after it counts.
 		if slices.ContainsFunc(trials[i].Accesses.Met, func(s job.Side) bool { return s.Kind.Has(job.Free) }) {
 			m.spoiled = true
+			rest, err := m.Run(ctx, jobs[i+1:]...)
+			return append(trials[:i+1], rest...), err
 		}
 	}
 	return trials, nil

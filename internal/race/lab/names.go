@@ -82,6 +82,15 @@ func Functions(title string) []string {
 	return nil
 }
 
+// mayBe reports whether two sites are in the functions of a title. Another build may have inlined those.
+func (n *Names) mayBe(title string, a, b job.Site) bool {
+	names := Functions(title)
+	in := func(s job.Site, name string) bool {
+		return slices.ContainsFunc(n.places(s), func(p finding.Place) bool { return p.Function == name })
+	}
+	return in(a, names[0]) && in(b, names[1]) || in(a, names[1]) && in(b, names[0])
+}
+
 // Describe returns the report of a meeting, without its harm.
 func (n *Names) Describe(m Meeting) *finding.RaceReport {
 	return &finding.RaceReport{

@@ -199,12 +199,20 @@ type Sought struct {
 	Meeting *Meeting
 	// Missing are those of its two functions that did not run.
 	Missing []string
+	// Crash is the first, if the kernel did not survive.
+	Crash *job.Outage
 }
 
 // Seek looks for a case's race on a kernel whose addresses may be others. It finds the pairs of the two functions anew.
 func (l *Lab) Seek(ctx context.Context, c Case, sameBuild bool) (s Sought, err error) {
 	s.Missing = Functions(c.Title)
-	err = l.With(ctx, func(ctx context.Context, m *Machine) error {
+	watched := *l
+	watched.Crashed = func(o *job.Outage) {
+		if _, crashed := finding.OfOutage(o); crashed && s.Crash == nil {
+			s.Crash = o
+		}
+	}
+	err = watched.With(ctx, func(ctx context.Context, m *Machine) error {
 		if _, err := m.Run(ctx, c.History...); err != nil {
 			return err
 		}
@@ -239,11 +247,11 @@ func (l *Lab) seekIn(ctx context.Context, m *Machine, title string, probe *job.J
 	}
 	l.crossOff(trials[0], s)
 	timeline, pairs := pair.Extract(trials[0].Result)
-	pairs = slices.DeleteFunc(pairs, func(p pair.Pair) bool { return l.Names.Title(p.First.Site, p.Second.Site, p.IsFree()) != title })
+	pairs = slices.DeleteFunc(pairs, func(p pair.Pair) bool { return !l.Names.mayBe(title, p.First.Site, p.Second.Site) })
 	each := func(t Trial, _ pair.Timeline, _ []pair.Pair) { l.crossOff(t, s) }
 	_, meetings, err := Attempts{Group: probe, Timeline: timeline, Pairs: pairs, Each: each}.Run(ctx, m)
 	for _, meeting := range meetings {
-		if meeting.Title(l.Names) == title {
+		if l.Names.mayBe(title, meeting.Held.Site, meeting.Met.Site) {
 			s.Meeting = &meeting
 		}
 	}

@@ -32,6 +32,9 @@ func (s scripted) Run(ctx context.Context, connect func(int) job.Client) error {
 			boot = append(boot, call.Desc.Name)
 		}
 		s(r, boot)
+		if r.Ending == job.Lost {
+			c.Down(&job.Outage{Cause: job.Reset, Running: j})
+		}
 		c.Deliver(r)
 	}
 	return nil
@@ -69,6 +72,7 @@ func TestHarmIsWhatNoSerialOrderDoes(t *testing.T) {
 	}
 	choose := func(condition bool, a, b uint64) uint64 { return map[bool]uint64{true: a, false: b}[condition] }
 	var total uint64
+	var crashed bool
 	for want, c := range map[string]struct {
 		harm   finding.Harm
 		kernel func(r *job.Result, forced bool)
@@ -98,6 +102,13 @@ func TestHarmIsWhatNoSerialOrderDoes(t *testing.T) {
 		"code runs that no other order reaches: f30": {finding.ChangedBehaviour, func(r *job.Result, forced bool) {
 			r.Calls[1].Trace = []cover.Block{cover.Block(choose(forced, 0x30, 0x40))}
 		}},
+		"the kernel crashes: the machine reset": {finding.Corruption, func(r *job.Result, forced bool) { r.Ending = job.Ending(choose(forced, uint64(job.Lost), 0)) }},
+		"crashes without the race":              {finding.Untested, func(r *job.Result, _ bool) { r.Ending = job.Lost }},
+		"crashed once, and not again": {finding.Untested, func(r *job.Result, forced bool) {
+			if forced && !crashed {
+				r.Ending, crashed = job.Lost, true
+			}
+		}},
 		"did not meet in every run": {finding.Untested, func(r *job.Result, _ bool) { r.Accesses.Met = nil }},
 	} {
 		l := labOf(func(r *job.Result, _ []string) {
@@ -113,6 +124,37 @@ func TestHarmIsWhatNoSerialOrderDoes(t *testing.T) {
 		}); err != nil {
 			t.Fatal(err)
 		}
+	}
+}
+
+func TestEveryPlaceOfTheHeldCallIsASerialOrder(t *testing.T) {
+	j := withPlan(theCase(t).Job, func(p *job.Plan) { p.Gate = 3 })
+	j.Schedule = nil
+	serial, _ := arms(j)
+	for i, want := range [][]job.Order{{{First: 1, Second: 3}}, {{First: 3, Second: 1}, {First: 1, Second: 4}}, {{First: 4, Second: 1}}} {
+		// The first order is that of the call after the held one.
+		if len(serial) != 3 || !slices.Equal(serial[i].job.Schedule[1:], want) {
+			t.Fatalf("order %d of %d is %v", i, len(serial), serial[i].job.Schedule)
+		}
+	}
+}
+
+func TestSeekFindsInlinedFunctionsAndCrashes(t *testing.T) {
+	l := labOf(func(r *job.Result, _ []string) {
+		r.Accesses.Accesses = []job.Access{
+			{Spot: job.Spot{Site: 1, Call: 1}, Thread: 1, Addr: 8, Size: 1, Kind: job.Write}, {Spot: job.Spot{Site: 2, Call: 4}, Thread: 2, Addr: 8, Size: 1},
+		}
+		reach(r)
+	})
+	l.Names = NewNames(func(pc uint64) []symbols.Frame {
+		return []symbols.Frame{{Function: []string{"f", "g"}[pc&1], Inlined: true}, {Function: "caller"}}
+	}, "")
+	if s, err := l.Seek(t.Context(), theCase(t), false); err != nil || s.Meeting == nil || s.Crash != nil {
+		t.Errorf("got %+v, %v", s, err)
+	}
+	l = labOf(func(r *job.Result, _ []string) { r.Ending = job.Lost })
+	if s, err := l.Seek(t.Context(), theCase(t), false); err != nil || s.Meeting != nil || s.Crash == nil {
+		t.Errorf("got %+v, %v", s, err)
 	}
 }
 

@@ -173,9 +173,12 @@ func (p *Proposer) Run(ctx context.Context) {
 	}
 }
 
+// hasSecret is false for the placeholder that a local server takes, which any text may have by chance.
+func (p *Proposer) hasSecret() bool { return len(p.cfg.Key) >= 8 }
+
 // redact makes a server's words safe to show. They may repeat the key.
 func (p *Proposer) redact(text string) string {
-	if p.cfg.Key != "" {
+	if p.hasSecret() {
 		text = strings.ReplaceAll(text, p.cfg.Key, "KEY")
 	}
 	return fmt.Sprintf("%.300q", text)
@@ -190,7 +193,7 @@ func (p *Proposer) answer(ctx context.Context, q Question) error {
 			return err
 		}
 		// Groups are stored, and the key must not be.
-		if p.cfg.Key != "" && strings.Contains(content, p.cfg.Key) {
+		if p.hasSecret() && strings.Contains(content, p.cfg.Key) {
 			return errors.New("its answer repeats the key")
 		}
 		v := judge(q.Subject, content)
@@ -228,6 +231,10 @@ func (p *Proposer) request(ctx context.Context, messages []openai.ChatCompletion
 			JSONSchema: &openai.ChatCompletionResponseFormatJSONSchema{Name: "groups", Schema: replySchema, Strict: true},
 		},
 	})
+	// An answer that was too slow or too long has been worked on, and may be billed.
+	if errors.Is(err, context.DeadlineExceeded) || errors.As(err, new(*http.MaxBytesError)) {
+		p.update(func(s *Stats) { s.Tokens += uint64(asked + replyTokens) })
+	}
 	if err != nil {
 		return "", err
 	}

@@ -109,6 +109,9 @@ func TestFailuresAreToldOnceAndWithoutTheKey(t *testing.T) {
 		"EOF":             func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) },
 	} {
 		p, said := ask(t, Config{URL: modeltest.Listen(t, handler)}, func(p *Proposer) bool { return p.Stats().Failures >= 3 })
+		if want == "too large" && p.Stats().Tokens < 3*replyTokens {
+			t.Errorf("answers that were dropped cost %d tokens", p.Stats().Tokens)
+		}
 		if !strings.Contains(said, want) || strings.Contains(said, modeltest.Key) || strings.Count(said, "\n") != 1 || p.Take() != nil {
 			t.Errorf("want %s: %s", want, said)
 		}
