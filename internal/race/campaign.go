@@ -51,8 +51,10 @@ type Campaign struct {
 	stored, unsaved []*job.Job
 	covered         map[cover.Block]bool
 	races           map[string]*known
-	stats           Stats
-	failure         error
+	// credit is the time that scheduling may take before it is the turn of inputs again.
+	credit  time.Duration
+	stats   Stats
+	failure error
 }
 
 // New records the start of a campaign, and starts no VM.

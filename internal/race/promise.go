@@ -16,7 +16,11 @@ type record struct{ met, failed float64 }
 // pairs and none is a race, while one that takes no lock races with nearly all.
 func (r *record) rate() float64 {
 	const hope = 0.3
-	return (r.met + hope) / (r.met + r.failed + 1)
+	// One that has never been tried may be a new bug, where another pair of a known one is seldom news.
+	if r.met+r.failed == 0 {
+		return 1
+	}
+	return (r.met + hope) / (r.met + r.failed + 1 + hope)
 }
 
 func recordOf[K comparable](records map[K]*record, key K) *record {
@@ -89,6 +93,9 @@ func (q *queue) priority(t *task) float64 {
 	return thrift(t.elapsed) * best / float64(1+t.deferrals)
 }
 
+// isRich reports whether the candidates that were taken last were likely to be news.
+func (q *queue) isRich() bool { return q.outlook > 0.15 }
+
 // split takes off a few candidates that are nearly as good as any. What comes of them tells what the rest are worth.
 func (q *queue) split(all []candidate) (best, rest []candidate) {
 	const few = 8
@@ -96,6 +103,9 @@ func (q *queue) split(all []candidate) (best, rest []candidate) {
 		return all, nil
 	}
 	slices.SortStableFunc(all, func(a, b candidate) int { return cmp.Compare(q.promise(b), q.promise(a)) })
+	if len(all) > 0 {
+		q.outlook += (q.promise(all[0]) - q.outlook) / 8
+	}
 	for _, c := range all {
 		// Those with no promise go too, to be dropped.
 		if promise := q.promise(c); promise == 0 || len(best) < few && promise >= q.promise(all[0])/3 {

@@ -79,12 +79,14 @@ type queue struct {
 	tasks    []*task
 	// running are those that have been taken and not finished. They are saved with the others.
 	running []*task
+	// outlook is the promise of the best candidates lately.
+	outlook float64
 	// Counts of candidates.
 	pending, produced, consumed, refused int
 }
 
 func newQueue(title func(pair.Pair) string, found func(string) bool) queue {
-	return queue{title: title, found: found, families: map[pair.Family]*family{}, bySite: map[job.Site]*record{}, byTitle: map[string]*record{}}
+	return queue{outlook: 1, title: title, found: found, families: map[pair.Family]*family{}, bySite: map[job.Site]*record{}, byTitle: map[string]*record{}}
 }
 
 func (q *queue) isFull() bool { return len(q.tasks) >= maxTasks }

@@ -17,13 +17,27 @@ type worker struct {
 	inputs, schedules bool
 }
 
+// charge also settles the turns. Scheduling gets four times the time of inputs while the queue is rich, and else half.
+func (c *Campaign) charge(a activity, took time.Duration) {
+	const mostCredit = 5 * time.Second
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch c.stats.Time[a] += took.Seconds(); {
+	case a == scheduling || a == replaying:
+		c.credit = max(c.credit-took, -mostCredit)
+	case a == makingInputs && c.queue.isRich():
+		c.credit = min(c.credit+4*took, mostCredit)
+	case a == makingInputs:
+		c.credit = min(c.credit+took/2, mostCredit)
+	}
+}
+
 // step does one piece of work: the first kind that has some, and has not had its share of the time.
 func (w *worker) step(ctx context.Context) error {
 	w.mu.Lock()
 	off, spent, total := w.cfg.Off, w.stats.Time, w.elapsed().Seconds()*float64(w.cfg.VMs)
 	mayMake, maySchedule := !off[Inputs], !off[Scheduling] && (w.schedules || off[Inputs])
-	// Where the stages take turns, they share the time evenly while both have work.
-	inTurn := !mayMake || !w.inputs || w.queue.isCrowded() || spent[scheduling]+spent[replaying] < spent[makingInputs]
+	inTurn := !mayMake || !w.inputs || w.queue.isCrowded() || w.credit > 0
 	choices := []struct {
 		activity
 		may bool
@@ -42,9 +56,7 @@ func (w *worker) step(ctx context.Context) error {
 		}
 		start := time.Now()
 		worked, err := choice.do(ctx)
-		w.mu.Lock()
-		spent[choice.activity] += time.Since(start).Seconds()
-		w.mu.Unlock()
+		w.charge(choice.activity, time.Since(start))
 		if worked || err != nil {
 			return err
 		}

@@ -28,8 +28,8 @@ const (
 	groupsFile  = "groups.zst"
 )
 
-// The best of those that were tried; see docs/benchmarks.md.
-const defaultSkip, defaultDelay = "50", "200"
+// In runs of a minute, no other setting was clearly better.
+const defaultSkip, defaultDelay = "60", "80"
 
 type stock struct {
 	onlyCorpus, interrupts bool
@@ -43,7 +43,7 @@ func parseStock(arm string) (stock, bool) {
 	if m == nil {
 		return stock{}, false
 	}
-	return stock{m[1] != "", m[4] != "", cmp.Or(m[2], defaultSkip), cmp.Or(m[3], defaultDelay)}, true
+	return stock{m[1] != "", m[2] == "" || m[4] != "", cmp.Or(m[2], defaultSkip), cmp.Or(m[3], defaultDelay)}, true
 }
 
 func (o Options) groupsOf(seed uint, onlyCorpus bool) ([]job.Entry, error) {

@@ -96,7 +96,7 @@ func (l *Lab) Reduce(ctx context.Context, c Case) (r *Reduced, err error) {
 // leastHistory returns nil if all of it is not enough.
 func (l *Lab) leastHistory(ctx context.Context, c Case, history []*job.Job) (_ []*job.Job, err error) {
 	// Each question is a boot.
-	boots := 24
+	boots := 48
 	enough := func(some []*job.Job) (met bool) {
 		if boots--; err == nil && len(some) > 0 && boots >= 0 {
 			c.History = some
@@ -107,7 +107,24 @@ func (l *Lab) leastHistory(ctx context.Context, c Case, history []*job.Job) (_ [
 	if !enough(history) {
 		return nil, err
 	}
-	history = least.Of(history, enough)
+	history = slices.Clone(least.Of(history, enough))
+	for i, group := range history {
+		calls := make([]int, len(group.Prog.Calls))
+		for n := range calls {
+			calls[n] = n
+		}
+		least.Of(calls, func(some []int) bool {
+			mask, tried := make(prog.Mask, len(calls)), slices.Clone(history)
+			for _, n := range some {
+				mask[n] = true
+			}
+			if tried[i] = group.Only(group.Prog.WithSources(mask)); len(some) == 0 || !enough(tried) {
+				return false
+			}
+			history[i] = tried[i]
+			return true
+		})
+	}
 	return history, err
 }
 

@@ -190,7 +190,7 @@ func TestAnAccessThatHasMovedIsFollowed(t *testing.T) {
 }
 
 func TestReduceKeepsWhatAFreshKernelNeeds(t *testing.T) {
-	for needed, want := range map[string]string{"dup": "0 3", "getpid": "0 5", "getuid": "1 3", "getgid": "none"} {
+	for needed, want := range map[string]string{"dup": "0 3", "getpid": "0 5", "getuid": "1 3, after 1", "getgid": "none"} {
 		c := theCase(t)
 		other, err := ParseGroup(builtin(), strings.Replace(GroupText(c.History[0]), "gettid", "getuid", 1))
 		if err != nil {
@@ -205,6 +205,9 @@ func TestReduceKeepsWhatAFreshKernelNeeds(t *testing.T) {
 		got := "none"
 		if r != nil {
 			got = fmt.Sprint(len(r.History), len(r.Job.Prog.Calls))
+			for _, j := range r.History {
+				got += fmt.Sprint(", after ", len(j.Prog.Calls))
+			}
 		}
 		if err != nil || got != want {
 			t.Errorf("where %s is needed: got %s groups and calls, want %s: %v", needed, got, want, err)
