@@ -127,12 +127,9 @@ func (s *settings) runRace(ctx context.Context, out *output) (*raceResult, error
 	if err != nil {
 		return nil, err
 	}
-	desk := &fuzz.Desk{Store: cfg.Store, Kernel: machine.Kernel, Modules: machine.Modules, Hook: s.hook(out), Note: out.note}
-	defer desk.Wait()
-	cfg.Found = func(f finding.Finding, report finding.Report, isNew bool) {
-		out.note(fmt.Sprintf("Finding %s: %s", f.ID, f.Title))
-		desk.Take(f, report, isNew)
-	}
+	var wait func()
+	cfg.Found, wait = s.announcer(out, cfg.Store, machine)
+	defer wait()
 	c, err := fuzz.NewRace(ctx, cfg, machine)
 	if err != nil {
 		return nil, err

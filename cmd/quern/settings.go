@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -154,6 +155,15 @@ func (s *settings) addFindingFlags(cmd *cobra.Command) {
 
 func (s *settings) hook(out *output) fuzz.Hook {
 	return fuzz.Hook{Command: s.OnFinding, Workdir: s.workdir(), Output: out}
+}
+
+// announcer returns what tells the user and their command of a stored finding, and what waits until all are told.
+func (s *settings) announcer(out *output, db *store.Store, machine vm.Config) (found func(finding.Finding, finding.Report, bool), wait func()) {
+	desk := &fuzz.Desk{Store: db, Kernel: machine.Kernel, Modules: machine.Modules, Hook: s.hook(out), Note: out.note}
+	return func(f finding.Finding, report finding.Report, isNew bool) {
+		out.note(fmt.Sprintf("Finding %s: %s", f.ID, f.Title))
+		desk.Take(f, report, isNew)
+	}, desk.Wait
 }
 
 // likeSighting makes the VM that of a sighting, as far as the user has not said otherwise.
