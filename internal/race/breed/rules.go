@@ -20,10 +20,6 @@ const (
 	Scopes
 )
 
-func (s Scope) String() string {
-	return [...]string{"same object", "related objects", "same subsystem"}[s]
-}
-
 // Seed is a group to change, which may be nil, and one to take calls from, which may be too.
 type Seed struct{ Group, Donor *job.Job }
 

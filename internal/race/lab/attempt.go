@@ -90,13 +90,13 @@ type attempt struct {
 
 // Run returns a verdict for each pair, and a meeting for each family that met, asked for or not.
 func (a Attempts) Run(ctx context.Context, m *Machine) ([]Verdict, []Meeting, error) {
-	verdicts, todo := make([]Verdict, len(a.Pairs)), make([][]attempt, len(a.Pairs))
+	verdicts, untried := make([]Verdict, len(a.Pairs)), make([][]attempt, len(a.Pairs))
 	for i, p := range a.Pairs {
 		for _, j := range pair.Schedules(a.Group, a.Timeline, p) {
 			if a.AnyOccurrence {
 				j.Race.Hold.Occurrence = 0
 			}
-			todo[i] = append(todo[i], attempt{j, Exact})
+			untried[i] = append(untried[i], attempt{j, Exact})
 		}
 	}
 	var meetings []Meeting
@@ -109,8 +109,8 @@ func (a Attempts) Run(ctx context.Context, m *Machine) ([]Verdict, []Meeting, er
 		var jobs []*job.Job
 		var owners []int
 		for i, p := range a.Pairs {
-			if len(todo[i]) > 0 && len(jobs) < round && !hasMet(p.Family()) {
-				jobs, owners = append(jobs, todo[i][0].job), append(owners, i)
+			if len(untried[i]) > 0 && len(jobs) < round && !hasMet(p.Family()) {
+				jobs, owners = append(jobs, untried[i][0].job), append(owners, i)
 			}
 		}
 		trials, err := m.Run(ctx, jobs...)
@@ -119,7 +119,7 @@ func (a Attempts) Run(ctx context.Context, m *Machine) ([]Verdict, []Meeting, er
 		}
 		for n, t := range trials {
 			i := owners[n]
-			todo[i] = append(a.judge(t, a.Pairs[i], todo[i][0], &verdicts[i]), todo[i][1:]...)
+			untried[i] = append(a.judge(t, a.Pairs[i], untried[i][0], &verdicts[i]), untried[i][1:]...)
 			for _, meeting := range t.Meetings() {
 				if !hasMet(meeting.Family()) {
 					meetings = append(meetings, meeting)
