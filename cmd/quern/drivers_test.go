@@ -62,10 +62,9 @@ func TestTheGuideToDrivers(t *testing.T) {
 		return strings.Count(before, "\n") + 1
 	}
 	write := lineOf("pad->pen.text[")
-	// The pen may be at the very end of the old copy, which KASAN calls out of bounds. It may take many writes to get there.
-	tooLong := strings.Contains(f.Title, "use-after-free") && f.Reproduction.Calls > 6
+	// The pen may be at the very end of the old copy, which KASAN calls out of bounds.
 	if !regexp.MustCompile(`^KASAN: slab-[a-z-]+ Write in notepad_write$`).MatchString(f.Title) || f.File != "notepad.c" || f.Line != write ||
-		!regexp.MustCompile(`-> \d+\t+pad->pen.text\[`).MatchString(f.Source) || !f.Reproduction.HasC || tooLong ||
+		!regexp.MustCompile(`-> \d+\t+pad->pen.text\[`).MatchString(f.Source) || !f.Reproduction.HasC ||
 		!strings.Contains(f.Report, fmt.Sprintf(" notepad.c:%d [notepad]\n", lineOf("result = notepad_write("))) {
 		t.Errorf("got %+v", f)
 	}

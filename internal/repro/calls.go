@@ -70,6 +70,44 @@ func (s *search) shrinkCalls() {
 			s.tryCalls(s.best.with(at.job, p))
 		}
 	}
+	for i := range s.best.Jobs {
+		for len(s.best.Jobs[i].Sequences) == 0 && s.tryMerges(i) {
+		}
+	}
+}
+
+// tryMerges reports whether job i can do with one resource where it had two.
+func (s *search) tryMerges(i int) bool {
+	p := s.best.Jobs[i].Prog
+	for late, b := range p.Calls {
+		for early, a := range p.Calls[:late] {
+			if a.Ret == prog.NoVar || b.Ret == prog.NoVar || a.Desc != b.Desc {
+				continue
+			}
+			for _, merged := range []*prog.Prog{replace(p, late, early), replace(p, early, late)} {
+				if merged.Validate() == nil && s.tryCalls(s.best.with(i, merged)) {
+					return true
+				}
+			}
+		}
+	}
+	return false
+}
+
+// replace returns p with the result of the call kept in place of that of the call dropped. The calls that used it too
+// soon for that go too: a descriptor that was closed and used again stood for the next one that was opened.
+func replace(p *prog.Prog, dropped, kept int) *prog.Prog {
+	p = p.Clone()
+	stays := slices.Repeat(prog.Mask{true}, len(p.Calls))
+	stays[dropped] = false
+	for i, c := range p.Calls {
+		c.Uses(func(a *prog.Res) {
+			if a.Use == p.Calls[dropped].Ret {
+				a.Use, stays[i] = p.Calls[kept].Ret, i > kept
+			}
+		})
+	}
+	return p.Only(stays)
 }
 
 // dropSpareCalls tries to do without each call once more, from the last, which frees those that only served it.

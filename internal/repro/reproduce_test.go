@@ -67,6 +67,12 @@ func TestCallThatOnlyServedAValueGoes(t *testing.T) {
 	wantProgram(t, r, "# Title: WARNING in box_within\nr0 = open(0x0)\nioctl(r0, 0x14, 0x0)\n")
 }
 
+func TestResourceThatStoodForAnotherGoes(t *testing.T) {
+	k := newSimulated(t)
+	const stale = "r0 = open(0x0)\nclose(r0)\nr1 = open(0x4)\nwrite(r1, &AUTO='more than is needed', AUTO)\nioctl(r0, 0x10, 0x0)\n"
+	wantProgram(t, k.reproduce(k.sight(stale)), shortest)
+}
+
 func TestHistoryIsBisected(t *testing.T) {
 	k := newSimulated(t)
 	history := slices.Repeat([]string{harmless}, 2000)

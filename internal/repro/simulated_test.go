@@ -2,6 +2,7 @@ package repro
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,12 +25,13 @@ resource box[int32]: -1
 modes = 1, 2, 4, 8
 open(mode flags[modes]) box
 dup(b box) box
+close(b box)
 write(b box, data ptr[in, array[int8]], size len[data])
 ioctl(b box, request int32, spare int32)
 sync()
 getpid()
 `
-	constants = "__NR_open = 2\n__NR_dup = 32\n__NR_write = 1\n__NR_ioctl = 16\n__NR_sync = 162\n__NR_getpid = 39\n"
+	constants = "__NR_open = 2\n__NR_close = 3\n__NR_dup = 32\n__NR_write = 1\n__NR_ioctl = 16\n__NR_sync = 162\n__NR_getpid = 39\n"
 )
 
 // The requests of ioctl that crash the simulated kernel.
@@ -130,6 +132,8 @@ func (k *simulated) Run(ctx context.Context, t Trial) (*job.Outage, error) {
 		}
 		history.Add(j)
 		boxes, syncedBefore := map[prog.Var]*box{prog.NoVar: nil}, synced
+		// As with descriptors, what named a closed box names the next one that is opened.
+		var closed *box
 		progress := make([]job.Status, len(j.Prog.Calls))
 		for i, c := range j.Prog.Calls {
 			var b *box
@@ -139,8 +143,11 @@ func (k *simulated) Run(ctx context.Context, t Trial) (*job.Outage, error) {
 			case name == "sync":
 				synced = true
 			case name == "open":
-				boxes[c.Ret] = &box{mode: c.Args[0].(*prog.Int).Val}
+				boxes[c.Ret], closed = cmp.Or(closed, new(box)), nil
+				*boxes[c.Ret] = box{mode: c.Args[0].(*prog.Int).Val}
 			case b == nil:
+			case name == "close":
+				closed, *b = b, box{}
 			case name == "dup":
 				boxes[c.Ret] = b
 			case name == "write":
