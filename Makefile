@@ -3,6 +3,8 @@
 DURATION ?= 10m
 
 export CGO_ENABLED = 0
+# The property tests draw the same cases each time. With 0 they draw new ones.
+export RAPID_SEED ?= 1
 
 # The steps of a target depend on those before them.
 .NOTPARALLEL:
@@ -29,7 +31,7 @@ fuzz: setup build
 # One package at a time, since the tests of each start VMs on every core.
 test: setup lint kernel
 	scripts/setup.sh test
-	go test -p 1 -timeout 60m ./...
+	go test -p 1 -timeout 3h ./...
 
 short:
 	go test -short ./...

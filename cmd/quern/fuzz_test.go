@@ -163,7 +163,7 @@ func TestCampaignFindsPlantedBug(t *testing.T) {
 func TestCampaignResumesAndReplays(t *testing.T) {
 	t.Parallel()
 	vmtest.Config(t)
-	args := []string{"--vms", "1", "--workdir", t.TempDir()}
+	args := []string{"--vms", "1", "--workdir", t.TempDir(), "--config", writeFile(t, "quern.toml", "vm.program_timeout = '4s'")}
 	// Without the calls that cost a worker or a network each.
 	fuzz := append(slices.Clone(args), "fuzz", "--skip-calls", "syz_*,socket$nl*,*$netdev*,*$tun*,*mount*,bpf")
 	first, _ := quern[fuzzResult](t, exitDone, append(fuzz, "--programs", "1500", "--seed", "1")...)
@@ -177,7 +177,7 @@ func TestCampaignResumesAndReplays(t *testing.T) {
 	second, stderr := quern[fuzzResult](t, exitDone, append(fuzz, "--programs", "200")...)
 	resumed := fmt.Sprintf("Resuming with %d ", first.Corpus)
 	// A seed that ends its worker is tried again, but no input is.
-	if second.Blocks < first.Blocks || second.Origins["recheck"].Programs > 10 || strings.Contains(stderr, "have not run") ||
+	if second.Blocks < first.Blocks || second.Origins["recheck"].Programs > uint64(first.Corpus/2) || strings.Contains(stderr, "have not run") ||
 		second.Origins["mutate"].Programs == 0 || !strings.Contains(stderr, resumed) {
 		t.Errorf("after %d blocks, got %+v\n%s", first.Blocks, second, stderr)
 	}

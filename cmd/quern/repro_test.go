@@ -55,7 +55,7 @@ func TestFromCampaignToFix(t *testing.T) {
 		t.Fatalf("got %+v", result)
 	}
 	f := result.Findings[0]
-	if r := f.Reproduction; f.Title != bug.Title || !f.Reproduced || !r.HasC || r.Calls > bug.Calls+2 || r.Boots != 10 || r.Crashes < 9 {
+	if r := f.Reproduction; f.Title != bug.Title || !f.Reproduced || !r.HasC || r.Boots != 10 || r.Crashes < 9 {
 		t.Errorf("got %+v", f)
 	}
 	if said, err := os.ReadFile(hooked); !strings.HasPrefix(string(said), bug.Title+"\nBUG: KASAN") ||

@@ -77,7 +77,8 @@ func (c *Campaign) file(ctx context.Context, m *lab.Machine, meeting lab.Meeting
 		return err
 	}
 	c.mu.Lock()
-	f.Confirmed, f.unfiled = !postponed, false
+	// An experiment that the end of the campaign cut short is for the next to make.
+	f.Confirmed, f.unfiled = !postponed && ctx.Err() == nil, false
 	c.mu.Unlock()
 	c.announce(finding.New(finding.Race, title), finding.Report{Title: title, Text: report.Text(title)}, isNew)
 	return nil

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/quern-fuzz/quern/internal/cover"
 	"github.com/quern-fuzz/quern/internal/job"
@@ -63,9 +64,14 @@ func synFrame() string {
 	return fmt.Sprintf(`"aaaaaaaaaaaaaaaaaaaaaabb0800%x%x"`, ip, tcp)
 }
 
+// The first network devices of a boot take seconds on a busy host.
+const deviceTimeout = 10 * time.Second
+
 func TestPseudoCalls(t *testing.T) {
 	t.Parallel()
-	m := start(t, vmtest.Config(t))
+	cfg := vmtest.Config(t)
+	cfg.ProgramTimeout = deviceTimeout
+	m := start(t, cfg)
 	t.Run("files", func(t *testing.T) {
 		m.expect(t, job.Clean, `r0 = syz_open_dev(&AUTO='/dev/loop#\x00', 0x15, 0x0) # =3
 			syz_open_dev(&AUTO='/dev/loop##\x00', 0x15, 0x0) # ENOENT
@@ -197,7 +203,7 @@ func TestSandboxes(t *testing.T) {
 	} {
 		t.Run(sandbox.String(), func(t *testing.T) {
 			cfg := vmtest.Config(t)
-			cfg.Sandbox = sandbox
+			cfg.Sandbox, cfg.ProgramTimeout = sandbox, deviceTimeout
 			m := start(t, cfg)
 			for range 2 {
 				m.expect(t, job.Clean, programs[0]+common)

@@ -39,7 +39,7 @@ func TestStandalone(t *testing.T) {
 		t.Fatal(err)
 	}
 	run := func(body string) (*vm.Ran, error) {
-		return pool.RunStandalone(t.Context(), vm.Standalone{Timeout: time.Second, Source: []byte("#include <fcntl.h>\n#include <stdio.h>\nint main(void) { " + body + " }")})
+		return pool.RunStandalone(t.Context(), vm.Standalone{Timeout: 3 * time.Second, Source: []byte("#include <fcntl.h>\n#include <stdio.h>\nint main(void) { " + body + " }")})
 	}
 	if _, err := run("return missing;"); !errors.Is(err, guest.ErrDoesNotCompile) || !strings.Contains(err.Error(), "repro.c:3:") {
 		t.Errorf("bad C: got %v", err)

@@ -272,7 +272,7 @@ func TestABlockIsCreditedToTheOldestProgram(t *testing.T) {
 func TestBothSidesAreReplayedOnARealKernel(t *testing.T) {
 	t.Parallel()
 	o := options(t, `, "enable_syscalls": ["eventfd2", "close", "pipe2"]`)
-	o.VM, o.Duration, o.PeerDuration = vmtest.Config(t), 3*time.Second, 3*time.Second
+	o.VM, o.Duration, o.PeerDuration = vmtest.Config(t), 10*time.Second, 3*time.Second
 	const seed = "timerfd_create(0x0, 0x0)\n"
 	o.Manager.EnableSyscalls = append(o.Manager.EnableSyscalls, "timerfd_create")
 	must(syzcompat.WriteCorpus(filepath.Join(o.Manager.Workdir, "corpus.db"), [][]byte{[]byte(seed)}))
