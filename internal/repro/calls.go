@@ -71,7 +71,8 @@ func (s *search) shrinkCalls() {
 		}
 	}
 	for i := range s.best.Jobs {
-		for len(s.best.Jobs[i].Sequences) == 0 && s.tryMerges(i) {
+		for more := len(s.best.Jobs[i].Sequences) == 0; more; {
+			more = s.tryMerges(i)
 		}
 	}
 }
