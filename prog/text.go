@@ -5,6 +5,7 @@ import (
 	"crypto/sha1" //nolint:gosec // The corpus format names programs by SHA-1.
 	"encoding/base64"
 	"encoding/hex"
+	"regexp"
 	"slices"
 	"strconv"
 
@@ -13,6 +14,18 @@ import (
 
 // textBase is where the text pretends that the data area starts.
 const textBase = 0x7f0000000000
+
+var callName = regexp.MustCompile(`^[ \t]*(?:r\d+ *= *)?([\w$]+)\(`)
+
+// CallNames returns those of the calls of a text, without descriptions and without checking it.
+func CallNames(text []byte) (names []string) {
+	for line := range bytes.Lines(text) {
+		if m := callName.FindSubmatch(line[:bytes.IndexByte(line, '(')+1]); m != nil {
+			names = append(names, string(m[1]))
+		}
+	}
+	return names
+}
 
 // Hash returns the name of a program's text: its SHA-1 in hexadecimal, as in a corpus.db.
 func Hash(text []byte) string {

@@ -6,6 +6,8 @@ set -eu
 has() { command -v "$1" >/dev/null; }
 has_header() { gcc -E -include "$1" -x c /dev/null >/dev/null 2>&1; }
 has_static_libc() { [ -f "$(gcc -print-file-name=libc.a 2>/dev/null)" ]; }
+tools=${QUERN_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/quern}/tools
+has_promtool() { has promtool || [ -x "$tools/promtool" ]; }
 has_source() { ls /usr/src/linux-source-"$1"*.tar.* >/dev/null 2>&1; }
 
 missing=
@@ -36,6 +38,10 @@ if [ "${1:-}" = test ]; then
 	want jfsutils test -x /sbin/mkfs.jfs
 	want xfsprogs test -x /sbin/mkfs.xfs
 	want btrfs-progs test -x /sbin/mkfs.btrfs
+	want chromium has chromium
+	want fonts-dejavu-core test -d /usr/share/fonts/truetype/dejavu
+	want lcov has genhtml
+	want promtool has_promtool
 fi
 
 if ! has apt-get || ! has dpkg; then
@@ -81,5 +87,14 @@ if ! source_is_there; then
 fi
 
 echo "Installing:$missing" >&2
+
+# Older releases have it only in the server's package, which would start a service.
+if [ "${missing#* promtool}" != "$missing" ] && ! offered promtool; then
+	missing=$(echo "$missing" | sed 's/ promtool//')
+	unpacked=$(mktemp -d)
+	(cd "$unpacked" && apt-get download -q prometheus && dpkg-deb -x prometheus_*.deb .)
+	install -D "$unpacked/usr/bin/promtool" "$tools/promtool"
+	rm -rf "$unpacked"
+fi
 # shellcheck disable=SC2086 # a list of words
 as_root apt-get install -q -y --no-install-recommends $missing

@@ -16,6 +16,7 @@ import (
 	"github.com/quern-fuzz/quern/internal/config"
 	"github.com/quern-fuzz/quern/internal/finding"
 	"github.com/quern-fuzz/quern/internal/fuzz"
+	"github.com/quern-fuzz/quern/internal/status"
 	"github.com/quern-fuzz/quern/internal/store"
 )
 
@@ -81,35 +82,29 @@ func (s *settings) runHunt(ctx context.Context, out *output) (*bpfFuzzResult, er
 	if err != nil {
 		return nil, err
 	}
-	if cfg.Store, err = store.Create(s.workdir()); err != nil {
+	st, err := s.openStation(out, store.BPF)
+	if err != nil {
 		return nil, err
 	}
-	defer cfg.Store.Close()
-	if cfg.Lease, err = cfg.Store.Lease(store.BPF); err != nil {
-		return nil, err
-	}
-	defer cfg.Lease.Close()
+	defer st.Close()
+	cfg.Store, cfg.Lease = st.Store, st.Lease
 	machine, err := s.vmConfig(ctx, out)
+	if err == nil {
+		err = st.Prepare(machine, cfg.Seed)
+	}
 	if err != nil {
 		return nil, err
 	}
 	var wait func()
 	cfg.Found, wait = s.announcer(out, cfg.Store, machine)
 	defer wait()
-	h, err := fuzz.NewHunt(ctx, cfg, machine)
+	h, err := fuzz.NewHunt(ctx, cfg, machine, st.Watch)
 	if err != nil {
 		return nil, err
 	}
 	out.note(fmt.Sprintf("Testing the verifier of Linux %s in %s, %s, with seed %d; the work directory is %s", machine.Kernel.Release, counted(h.VMs, "VM"),
 		limitsOf(campaign.Config{Duration: cfg.Duration, Programs: cfg.Programs, Findings: cfg.Findings}), cfg.Seed, s.workdir()))
-	var last store.Effort
-	stopStatus := out.keepStatus(func() string {
-		now, before := h.Stats(), last
-		last = now.Effort
-		return statusLine(before, now.Effort, now.Blocks, now.Corpus, len(now.Findings))
-	})
-	err = h.Run(ctx)
-	stopStatus()
+	err = st.run(ctx, h, func(*status.Status) string { return "" })
 	r := &bpfFuzzResult{Stats: h.Stats(), Seed: cfg.Seed, Workdir: s.workdir(), VMs: h.VMs}
 	all, listErr := cfg.Store.Findings()
 	if err = cmp.Or(err, listErr); err != nil {

@@ -49,7 +49,7 @@ func (r *reproCommand) measureLoader(ctx context.Context, sub *subject, db *stor
 	if err != nil {
 		return err
 	}
-	measured := sub.stored.repro
+	measured := sub.stored.Repro
 	measured.Crashes, measured.Boots = 0, 0
 	for range cmp.Or(r.boots, 1) {
 		l, err := fuzz.RunLoader(ctx, cfg, sub.C)

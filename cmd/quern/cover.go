@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"path/filepath"
 	"slices"
 	"text/tabwriter"
 
@@ -12,7 +13,7 @@ import (
 	"github.com/quern-fuzz/quern/internal/boost"
 	"github.com/quern-fuzz/quern/internal/cover"
 	"github.com/quern-fuzz/quern/internal/focus"
-	"github.com/quern-fuzz/quern/internal/kernel"
+	"github.com/quern-fuzz/quern/internal/heat"
 	"github.com/quern-fuzz/quern/internal/store"
 	"github.com/quern-fuzz/quern/internal/userinput"
 )
@@ -29,6 +30,7 @@ type coverResult struct {
 	DeniedShare  float64      `json:"denied_share"`
 	Rare         []rareBlock  `json:"rare,omitempty"`
 	Focus        *focusResult `json:"focus,omitempty"`
+	coverFiles
 }
 
 var percentiles = []int{1, 5, 10, 25, 50, 75, 95}
@@ -55,27 +57,43 @@ func newCover(out *output) *cobra.Command {
 		Short: "Show how much the covered code has been tested",
 		Long: "Show how many distinct inputs have reached the blocks of the last campaign's kernel, over all campaigns on it.\n" +
 			"It boots nothing, and may run beside a campaign, whose counts it has within half a minute.",
-		Example: "  quern cover\n  quern cover --rare | grep net/unix\n  quern cover --focus fix.patch --min-reached 80",
+		Example: "  quern cover\n  quern cover --rare | grep net/unix\n  quern cover --focus fix.patch --min-reached 80\n  quern cover --lcov kernel.info --html coverage",
 		Args:    cobra.NoArgs,
 	}
 	s := newSettings(cmd)
 	s.addWorkdir(cmd)
-	s.addKernelDir(cmd)
-	cmd.Flags().Lookup("kernel").Usage = "the `DIR` that the last campaign's kernel has moved to"
+	s.addMovedKernel(cmd)
 	s.addFocus(cmd, "give a verdict on each line of")
 	rare := cmd.Flags().Bool("rare", false, "list the rare and the denied blocks by function and line, each with an input that reaches it")
+	search := cmd.Flags().String("search", string(store.Fuzz), "show the counts of this `SEARCH`: fuzz, race or bpf")
+	var files coverFiles
+	cmd.Flags().StringVar(&files.LCOV, "lcov", "", "write how often each line has run to `FILE`, as an lcov tracefile")
+	cmd.Flags().StringVar(&files.HTML, "html", "", "write the dashboard's heat map to `DIR`, as pages that need no server")
 	cmd.RunE = s.withStore(func(cmd *cobra.Command, _ []string, db *store.Store) error {
 		request, err := s.focusRequest(cmd.Context())
-		if err != nil {
+		if err = cmp.Or(err, files.check()); err != nil {
 			return err
 		}
-		survey, err := boost.ReadSurvey(db)
+		kind := store.Kind(*search)
+		if !slices.Contains(store.Kinds, kind) {
+			return userinput.Errorf("--search is one of %q, not %.40q", store.Kinds, kind)
+		}
+		survey, err := boost.ReadSurvey(db, kind)
 		if err != nil {
 			return err
 		}
 		r := summarizeCover(survey, cmp.Or(s.RarePercent, boost.DefaultPercent))
 		if *rare || request != nil {
 			if err := r.addLines(s, db, survey, *rare, request); err != nil {
+				return err
+			}
+		}
+		if r.coverFiles = files; files != (coverFiles{}) {
+			var verdicts *focus.Report
+			if r.Focus != nil {
+				verdicts = r.Focus.Report
+			}
+			if err := files.write(cmd.Context(), s, db, kind, verdicts); err != nil {
 				return err
 			}
 		}
@@ -101,31 +119,17 @@ func summarizeCover(s *boost.Survey, rarePercent float64) *coverResult {
 	return r
 }
 
-// pastKernel opens the kernel and the modules of a survey, unless they have been removed or built over.
-func (s *settings) pastKernel(db *store.Store, past store.Kernel) (*kernel.Kernel, []kernel.Module, error) {
-	k, err := kernel.Open(past.Dir)
-	if (err != nil || k.BuildID != past.Vmlinux()) && s.Kernel != "" {
-		k, err = kernel.Open(s.Kernel)
-	}
-	if err == nil && k.BuildID != past.Vmlinux() {
-		err = fmt.Errorf("%s is another build", k.Dir)
-	}
-	if err != nil {
-		return nil, nil, userinput.Errorf("the counts are of Linux %s with the build id %s, and %w; name it with --kernel, or fuzz to count afresh", past.Release, past.Vmlinux(), err)
-	}
-	modules, err := db.Loaded(past.BuildID)
-	for _, m := range modules {
-		err = cmp.Or(err, userinput.Bad(m.Check()))
-	}
-	return k, modules, err
+func (s *settings) addMovedKernel(cmd *cobra.Command) {
+	s.addKernelDir(cmd)
+	cmd.Flags().Lookup("kernel").Usage = "the `DIR` that the last campaign's kernel has moved to"
 }
 
 func (r *coverResult) addLines(s *settings, db *store.Store, survey *boost.Survey, rare bool, request *focus.Request) error {
-	k, modules, err := s.pastKernel(db, survey.Kernel)
+	tree, err := heat.OpenTree(db, survey.Kernel, s.Kernel)
 	if err != nil {
 		return err
 	}
-	source, err := focus.Open(k, modules)
+	source, err := focus.Open(tree.Kernel, tree.Modules)
 	if err != nil {
 		return err
 	}
@@ -172,5 +176,11 @@ func (r *coverResult) writeText(w io.Writer) {
 	if r.Focus != nil {
 		r.Focus.writeLines(w)
 		fmt.Fprintf(w, "\n%s\n", r.Focus.summary())
+	}
+	if r.LCOV != "" {
+		fmt.Fprintf(w, "Wrote %s\n", r.LCOV)
+	}
+	if r.HTML != "" {
+		fmt.Fprintf(w, "Wrote %s\n", filepath.Join(r.HTML, "index.html"))
 	}
 }

@@ -62,12 +62,12 @@ func newFindingsExport(out *output) *cobra.Command {
 }
 
 func (e *evidence) dossier(ctx context.Context, out *output, db *store.Store) (d explain.Dossier, err error) {
-	seen := e.seen
+	seen := e.Seen
 	d = explain.Dossier{
 		Finding: e.Finding.Finding, Garbled: seen.Report.Garbled, Release: seen.Kernel.Release, BuildID: seen.Kernel.Vmlinux(),
 		Modules: moduleNames(seen.Machine.Modules), Devices: seen.Machine.Devices, Sandbox: string(seen.Machine.Sandbox),
 		Cmdline: seen.Machine.Cmdline, Config: []byte(seen.Kernel.Config), Log: seen.Log, Running: seen.Program,
-		Program: e.repro.Program, C: e.repro.C, Rate: e.repro.Rate(), Extra: map[string][]byte{},
+		Program: e.Repro.Program, C: e.Repro.C, Rate: e.Repro.Rate(), Extra: map[string][]byte{},
 	}
 	if d.Explanation, err = e.explain(db); err != nil {
 		return d, err
@@ -77,12 +77,12 @@ func (e *evidence) dossier(ctx context.Context, out *output, db *store.Store) (d
 	}
 	if !e.Reproduced {
 		out.note(fmt.Sprintf("There is no reproducer, so the folder has the programs since the boot; 'quern repro %s' tries to make one", e.ID))
-		if d.History, err = e.history(); err != nil {
+		if d.History, err = e.History(); err != nil {
 			return d, err
 		}
 	}
 	// Only the executor can follow a schedule, so there is nothing for a bare VM to run.
-	if e.race != nil {
+	if e.Race != nil {
 		return d, nil
 	}
 	m := seen.Machine
@@ -104,7 +104,7 @@ func (e *evidence) dossier(ctx context.Context, out *output, db *store.Store) (d
 	} else if d.Extra[exportedImage], err = os.ReadFile(k.Image); err != nil {
 		return d, err
 	}
-	d.Extra[exportedInitramfs], err = machine.Initramfs(ctx, e.repro.C)
+	d.Extra[exportedInitramfs], err = machine.Initramfs(ctx, e.Repro.C)
 	return d, err
 }
 

@@ -35,7 +35,7 @@ func newFindings(out *output) *cobra.Command {
 		}
 		return out.print(findingList{all})
 	})
-	cmd.AddCommand(newFindingsShow(out), newFindingsExport(out))
+	cmd.AddCommand(newFindingsShow(out), newFindingsExport(out), newFindingsMark(out))
 	return cmd
 }
 
@@ -48,7 +48,7 @@ func (l findingList) writeText(w io.Writer) {
 	fmt.Fprintln(table, "ID\tKIND\tCOUNT\tLAST SEEN\tREPRODUCER\tTITLE")
 	for _, f := range l.Findings {
 		fmt.Fprintf(table, "%s\t%s\t%d\t%s\t%s\t%s%s%s\n", f.ID, f.Kind, f.Count, f.LastSeen.Format(time.DateTime),
-			summarizeReproduction(f.Reproduction), f.Title, garbledMark(f.Garbled), harmMark(f.Harm))
+			summarizeReproduction(f.Reproduction), f.Title, garbledMark(f.Garbled), harmMark(f.Harm)+userMark(f.Mark))
 	}
 	_ = table.Flush() // as unchecked as the other prints
 	for _, f := range l.Findings {
@@ -56,6 +56,37 @@ func (l findingList) writeText(w io.Writer) {
 			fmt.Fprintf(w, "Reproducing %s: %s\n", f.ID, f.Reproduction.Detail)
 		}
 	}
+}
+
+func userMark(m store.Mark) string {
+	if m == store.Unmarked {
+		return ""
+	}
+	return " [" + string(m) + "]"
+}
+
+func newFindingsMark(out *output) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "mark ID known|fixed|open",
+		Short:   "Say that a finding has been dealt with",
+		Long:    "The dashboard lists only the open findings at first. One that is fixed and is seen again is marked as returned.",
+		Example: "  quern findings mark 3f9a known",
+		Args:    cobra.ExactArgs(2),
+	}
+	s := newSettings(cmd)
+	s.addWorkdir(cmd)
+	cmd.RunE = s.withStore(func(_ *cobra.Command, args []string, db *store.Store) error {
+		f, err := db.Finding(args[0])
+		if err != nil {
+			return err
+		}
+		f.Mark = store.Mark(args[1])
+		if err := db.SetMark(f.ID, f.Mark); err != nil {
+			return err
+		}
+		return out.print(findingList{[]store.Finding{f}})
+	})
+	return cmd
 }
 
 type shownFinding struct {
@@ -97,14 +128,14 @@ func newFindingsShow(out *output) *cobra.Command {
 			return err
 		}
 		shown := shownFinding{
-			Finding: e.Finding, Flaw: e.seen.Report.Garbled, Kernel: e.seen.Kernel, Machine: e.seen.Machine, Program: string(e.seen.Program),
-			Reproducer: string(e.repro.Program), CReproducer: string(e.repro.C), Log: string(e.seen.Log), Race: e.race, onlyLog: *log,
+			Finding: e.Finding, Flaw: e.Seen.Report.Garbled, Kernel: e.Seen.Kernel, Machine: e.Seen.Machine, Program: string(e.Seen.Program),
+			Reproducer: string(e.Repro.Program), CReproducer: string(e.Repro.C), Log: string(e.Seen.Log), Race: e.Race, onlyLog: *log,
 		}
 		if shown.Explanation, err = e.explain(db); err != nil {
 			return err
 		}
 		if *history {
-			text, err := e.history()
+			text, err := e.History()
 			if err != nil {
 				return err
 			}
@@ -127,6 +158,9 @@ func (f shownFinding) writeText(w io.Writer) {
 	fmt.Fprintf(w, "%s\n\n", f.Title)
 	writeField(w, "id", f.ID)
 	writeField(w, "seen", fmt.Sprintf("%s, first %s, last %s", counted(f.Count, "time"), f.FirstSeen.Format(time.DateTime), f.LastSeen.Format(time.DateTime)))
+	if f.Mark != store.Unmarked {
+		writeField(w, "mark", string(f.Mark))
+	}
 	writeField(w, "garbled", f.Flaw)
 	writeField(w, "kernel", fmt.Sprintf("Linux %s, %s", f.Kernel.Release, f.Kernel.Dir))
 	writeField(w, "cmdline", f.Machine.Cmdline)

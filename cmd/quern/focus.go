@@ -22,16 +22,27 @@ func (s *settings) addFocus(cmd *cobra.Command, does string) {
 		func(c *config.Config) *[]string { return &c.Focus })
 	setting(s, cmd.Flags().Float64Var, "min-reached", "exit with status 1 if under this `PERCENT` of the focus's lines are reached",
 		func(c *config.Config) *float64 { return &c.MinReached })
+	s.addRarePercent(cmd)
+}
+
+func (s *settings) addRarePercent(cmd *cobra.Command) {
 	setting(s, cmd.Flags().Float64Var, "rare-percent", "the `PERCENT` of the covered blocks that count as rare (default 5)",
 		func(c *config.Config) *float64 { return &c.RarePercent })
 }
 
-// focusRequest checks all that needs no kernel. It returns nil if there is no focus.
-func (s *settings) focusRequest(ctx context.Context) (*focus.Request, error) {
+func (s *settings) checkPercents() error {
 	for name, percent := range map[string]float64{"min-reached": s.MinReached, "rare-percent": s.RarePercent} {
 		if valid := percent >= 0 && percent <= 100; !valid {
-			return nil, userinput.Errorf("--%s is a percentage from 0 to 100, not %v", name, percent)
+			return userinput.Errorf("--%s is a percentage from 0 to 100, not %v", name, percent)
 		}
+	}
+	return nil
+}
+
+// focusRequest checks all that needs no kernel. It returns nil if there is no focus.
+func (s *settings) focusRequest(ctx context.Context) (*focus.Request, error) {
+	if err := s.checkPercents(); err != nil {
+		return nil, err
 	}
 	if len(s.Focus) == 0 && s.MinReached > 0 {
 		return nil, userinput.Errorf("--min-reached needs a --focus")

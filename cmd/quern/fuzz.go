@@ -73,6 +73,7 @@ func (s *settings) addCampaign(cmd *cobra.Command) {
 	s.addFailOnFinding(cmd)
 	s.addFindingFlags(cmd)
 	s.addLimits(cmd)
+	s.addHTTP(cmd)
 }
 
 // addLimits adds the flags that end a campaign, and its seed.

@@ -70,13 +70,13 @@ func (r *fuzzResult) writeJUnit(path string, db *store.Store) error {
 		if err != nil {
 			return err
 		}
-		explained, found, err := db.Explanation(f.ID, e.seen.Kernel.BuildID)
+		explained, found, err := db.Explanation(f.ID, e.Seen.Kernel.BuildID)
 		if err != nil {
 			return err
 		} else if !found {
-			explained.Report = e.seen.Report.Text
+			explained.Report = e.Seen.Report.Text
 		}
-		c := junitCase{Class: "findings", Name: f.Title, Output: string(e.repro.Program)}
+		c := junitCase{Class: "findings", Name: f.Title, Output: string(e.Repro.Program)}
 		if r.Base[f.ID].Has {
 			c.Skipped = &junitMessage{Message: "the base kernel has it too"}
 		} else {

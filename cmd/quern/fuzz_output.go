@@ -73,23 +73,6 @@ func (p *fuzzProgress) Found(f campaign.Found) {
 	}
 }
 
-func (p *fuzzProgress) showStatus(stats func() campaign.Stats) (stop func()) {
-	var last store.Effort
-	return p.out.keepStatus(func() string {
-		now, before := stats(), last
-		last = now.Effort
-		return statusLine(before, now.Effort, now.Blocks, now.Corpus, len(now.Findings)) + p.status()
-	})
-}
-
-func statusLine(last, now store.Effort, blocks, inputs, findings int) string {
-	if now.Seconds == 0 {
-		return "Booting"
-	}
-	return fmt.Sprintf("%v  %d programs (%.0f/s)  %d blocks  %d inputs  %s", wholeSeconds(now.Seconds), now.Programs,
-		share(float64(now.Programs-last.Programs), now.Seconds-last.Seconds), blocks, inputs, counted(findings, "finding"))
-}
-
 type fuzzResult struct {
 	campaign.Stats
 	// Findings are those of Stats, as they are stored.

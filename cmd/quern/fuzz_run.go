@@ -10,6 +10,7 @@ import (
 	"github.com/quern-fuzz/quern/internal/campaign"
 	"github.com/quern-fuzz/quern/internal/focus"
 	"github.com/quern-fuzz/quern/internal/fuzz"
+	"github.com/quern-fuzz/quern/internal/status"
 	"github.com/quern-fuzz/quern/internal/store"
 	"github.com/quern-fuzz/quern/internal/vm"
 )
@@ -61,14 +62,12 @@ func runFuzz(ctx context.Context, s *settings, progress *fuzzProgress) (*fuzzRes
 	if err != nil {
 		return nil, err
 	}
-	if p.Store, err = store.Create(s.workdir()); err != nil {
+	st, err := s.openStation(out, store.Fuzz)
+	if err != nil {
 		return nil, err
 	}
-	defer p.Store.Close()
-	if p.Lease, err = p.Store.Lease(store.Fuzz); err != nil {
-		return nil, err
-	}
-	defer p.Lease.Close()
+	defer st.Close()
+	p.Store, p.Lease = st.Store, st.Lease
 	series, err := openBenchFile(s.BenchFile)
 	if err != nil {
 		return nil, err
@@ -80,6 +79,11 @@ func runFuzz(ctx context.Context, s *settings, progress *fuzzProgress) (*fuzzRes
 	if err := p.addKernels(ctx, s, out); err != nil {
 		return nil, err
 	}
+	if err := st.Prepare(p.VM, p.Campaign.Seed); err != nil {
+		return nil, err
+	}
+	// Only a reproducer tells much about the base.
+	p.Watch, p.FinishRepros = st.Watch, p.base != nil
 	run, err := fuzz.New(ctx, p.Config)
 	if err != nil {
 		return nil, err
@@ -87,11 +91,8 @@ func runFuzz(ctx context.Context, s *settings, progress *fuzzProgress) (*fuzzRes
 
 	out.note(fmt.Sprintf("Fuzzing Linux %s in %s, %s, with seed %d; the work directory is %s",
 		p.VM.Kernel.Release, counted(run.Pool.Count(), "VM"), limitsOf(p.Campaign), p.Campaign.Seed, s.workdir()))
-	stopStatus := progress.showStatus(run.Campaign.Stats)
 	stopSeries := series.record(run.Campaign.Stats, run.Pool.Count(), time.Tick(benchInterval))
-	// Only a reproducer tells much about the base.
-	err = run.Run(ctx, p.base != nil)
-	stopStatus()
+	err = st.run(ctx, run, func(*status.Status) string { return progress.status() })
 	err = cmp.Or(err, stopSeries())
 	result := p.resultOf(s, run, progress)
 	if !result.FirstProgram.IsZero() {

@@ -66,6 +66,7 @@ func newRoot(out *output) *cobra.Command {
 		newRepro(out),
 		newVerify(out),
 		newCover(out),
+		newServe(out),
 		newCorpus(out),
 		newDescribeCommand(out),
 		newRun(out),

@@ -20,6 +20,7 @@ import (
 	"github.com/quern-fuzz/quern/internal/race/breed"
 	"github.com/quern-fuzz/quern/internal/race/model"
 	"github.com/quern-fuzz/quern/internal/race/target"
+	"github.com/quern-fuzz/quern/internal/status"
 	"github.com/quern-fuzz/quern/internal/store"
 )
 
@@ -115,37 +116,31 @@ func (s *settings) runRace(ctx context.Context, out *output) (*raceResult, error
 	if err != nil {
 		return nil, err
 	}
-	if cfg.Store, err = store.Create(s.workdir()); err != nil {
+	st, err := s.openStation(out, store.Race)
+	if err != nil {
 		return nil, err
 	}
-	defer cfg.Store.Close()
-	if cfg.Lease, err = cfg.Store.Lease(store.Race); err != nil {
-		return nil, err
-	}
-	defer cfg.Lease.Close()
+	defer st.Close()
+	cfg.Store, cfg.Lease = st.Store, st.Lease
 	machine, err := s.raceMachine(ctx, out, targets)
+	if err == nil {
+		err = st.Prepare(machine, cfg.Seed)
+	}
 	if err != nil {
 		return nil, err
 	}
 	var wait func()
 	cfg.Found, wait = s.announcer(out, cfg.Store, machine)
 	defer wait()
-	c, err := fuzz.NewRace(ctx, cfg, machine)
+	c, err := fuzz.NewRace(ctx, cfg, machine, st.Watch)
 	if err != nil {
 		return nil, err
 	}
 	out.note(fmt.Sprintf("Looking for races in %s of Linux %s in %s, %s, with seed %d; the work directory is %s", targets, machine.Kernel.Release,
 		counted(machine.Count, "VM"), limitsOf(campaign.Config{Duration: cfg.Duration, Programs: cfg.Programs, Findings: cfg.Findings}), cfg.Seed, s.workdir()))
-	var last store.Effort
-	stopStatus := out.keepStatus(func() string {
-		now, before := c.Stats(), last
-		if last = now.Effort; now.Seconds == 0 {
-			return "Booting"
-		}
-		return statusLine(before, now.Effort, now.Blocks, now.Corpus, len(now.Findings)) + fmt.Sprintf("  %d pairs  %d queued", now.Pairs, now.Pending)
+	err = st.run(ctx, c, func(now *status.Status) string {
+		return fmt.Sprintf("  %d pairs  %d queued", now.Race.Pairs, now.Queued)
 	})
-	err = c.Run(ctx)
-	stopStatus()
 	r := &raceResult{Stats: c.Stats(), Targets: strings.Split(targets.String(), ","), Seed: cfg.Seed, Workdir: s.workdir(), VMs: machine.Count}
 	all, listErr := cfg.Store.Findings()
 	if err = cmp.Or(err, listErr); err != nil {

@@ -28,7 +28,7 @@ const stillRaces = "still races"
 func (sub *subject) loadRace(db *store.Store) (err error) {
 	var c lab.Case
 	if sub.stored.Reproduced {
-		c, err = lab.ParseCase(sub.target, "the stored reproducer", sub.stored.repro.Program)
+		c, err = lab.ParseCase(sub.target, "the stored reproducer", sub.stored.Repro.Program)
 	} else {
 		c, err = race.Whole(db, sub.target, sub.stored.ID)
 	}
@@ -123,7 +123,7 @@ func (r *reproCommand) reproduceRace(ctx context.Context, sub *subject, db *stor
 		defer cancel()
 	}
 	study := &race.Study{Lab: l, Store: db, Descriptions: sub.target}
-	if sub.stored == nil || sub.stored.seen.Kernel.Vmlinux() != cfg.Kernel.BuildID {
+	if sub.stored == nil || sub.stored.Seen.Kernel.Vmlinux() != cfg.Kernel.BuildID {
 		var met bool
 		if met, err = r.adoptRace(ctx, study, cfg, *sub.race); !met {
 			// What is stored is of another kernel, and says nothing of this one.
@@ -167,7 +167,7 @@ func (r *reproCommand) adoptRace(ctx context.Context, study *race.Study, cfg vm.
 // isOutOfPlace reports whether a crash's programs hold an access, by an address that a kernel may not have.
 func (sub *subject) isOutOfPlace(k *kernel.Kernel) bool {
 	holds := slices.ContainsFunc(sub.Entries, func(e job.Entry) bool { return e.Options.Race != nil && e.Options.Race.Mode != job.Trace })
-	return holds && (sub.stored == nil || sub.stored.seen.Kernel.Vmlinux() != k.BuildID)
+	return holds && (sub.stored == nil || sub.stored.Seen.Kernel.Vmlinux() != k.BuildID)
 }
 
 // describeRace is describeReproduction for a race.

@@ -138,7 +138,7 @@ func (r *reproCommand) run(ctx context.Context, sub *subject) error {
 		if err != nil {
 			return err
 		}
-		result.Finding, result.Reproducer, result.CReproducer = e.Finding, string(e.repro.Program), string(e.repro.C)
+		result.Finding, result.Reproducer, result.CReproducer = e.Finding, string(e.Repro.Program), string(e.Repro.C)
 	}
 	if err := r.out.print(result); err != nil || r.cancel || result.Reproduced && (!sub.isLoader() || result.Reproduction.Crashes > 0) {
 		return err
@@ -198,7 +198,7 @@ func (r *reproCommand) reproduce(ctx context.Context, sub *subject, db *store.St
 	}
 	if err == nil && result.ID != "" {
 		// What was measured on one kernel does not go on on another.
-		err = reproducer.Demand(limited, result.ID, r.again || sub.stored != nil && sub.stored.seen.Kernel.BuildID != kernel.BuildID)
+		err = reproducer.Demand(limited, result.ID, r.again || sub.stored != nil && sub.stored.Seen.Kernel.BuildID != kernel.BuildID)
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
 		return ctx.Err()

@@ -105,7 +105,7 @@ func (s *settings) readFinding(cmd *cobra.Command, sub *subject, prefix string) 
 	if err := sub.load(db, prefix); err != nil {
 		return err
 	}
-	s.likeSighting(cmd, sub.stored.seen.Machine)
+	s.likeSighting(cmd, sub.stored.Seen.Machine)
 	return nil
 }
 
@@ -113,7 +113,7 @@ func (sub *subject) load(db *store.Store, prefix string) (err error) {
 	if sub.stored, err = loadEvidence(db, prefix); err != nil {
 		return err
 	}
-	r := sub.stored.repro
+	r := sub.stored.Repro
 	sub.Script = repro.Script{Heading: repro.Heading{Title: sub.stored.Title}}
 	if sub.stored.Kind == finding.Race {
 		return sub.loadRace(db)
@@ -131,7 +131,7 @@ func (sub *subject) orHistory(out *output) error {
 	if sub.stored == nil || sub.stored.Reproduced || sub.race != nil {
 		return nil
 	}
-	text, err := sub.stored.history()
+	text, err := sub.stored.History()
 	if err != nil {
 		return err
 	}

@@ -88,11 +88,11 @@ The answers have the statuses that 'git bisect run' takes:
 
 // runs returns how many it takes for a bug that is still there to hide less than once in a hundred.
 func (sub *subject) runs() int {
-	if sub.stored == nil || sub.stored.repro.Boots == 0 {
+	if sub.stored == nil || sub.stored.Repro.Boots == 0 {
 		return defaultRuns
 	}
 	// Laplace's rule, since ten of ten does not prove always.
-	p := sub.stored.repro
+	p := sub.stored.Repro
 	miss := 1 - float64(p.Crashes+1)/float64(p.Boots+2)
 	return min(int(math.Ceil(math.Log(0.01)/math.Log(miss))), maxRuns)
 }

@@ -183,12 +183,13 @@ func Hunt(ctx context.Context, machine vm.Config, o BugsOptions, seed uint) (Bug
 		return h.run, err
 	}
 	defer cfg.Lease.Close()
+	cfg.FinishRepros = o.Finish
 	run, err := fuzz.New(ctx, cfg)
 	if err != nil {
 		return h.run, err
 	}
 	h.stats = run.Campaign.Stats
-	if err := run.Run(ctx, o.Finish); err != nil {
+	if err := run.Run(ctx); err != nil {
 		return h.run, err
 	}
 	if h.run.Stats = run.Campaign.Stats(); run.Boost != nil {

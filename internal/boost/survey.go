@@ -1,42 +1,52 @@
 package boost
 
 import (
-	"regexp"
+	"maps"
+	"slices"
 
 	"github.com/quern-fuzz/quern/internal/cover"
 	"github.com/quern-fuzz/quern/internal/store"
 	"github.com/quern-fuzz/quern/internal/userinput"
+	"github.com/quern-fuzz/quern/prog"
 )
 
-// Survey is the counts that a work directory has for the kernel of its last campaign.
+// Survey is the counts that a search has for the kernel of its last campaign.
 type Survey struct {
 	Kernel store.Kernel
 	Census *cover.Census
 	// Ranking has the blocks that the corpus reaches.
 	Ranking cover.Ranking
 	Denied  map[cover.Block]bool
+	kind    store.Kind
 	inputs  []store.Input
 }
 
 // ReadSurvey fails if there has been no campaign.
-func ReadSurvey(db *store.Store) (*Survey, error) {
-	past, err := db.Past(store.Fuzz)
+func ReadSurvey(db *store.Store, kind store.Kind) (*Survey, error) {
+	past, err := db.Past(kind)
 	if err != nil {
 		return nil, err
 	} else if past.Campaigns == 0 {
-		return nil, userinput.Errorf("no campaign has run in this work directory, so nothing is counted; 'quern fuzz' replays its corpus first")
+		return nil, userinput.Errorf("no campaign has run in this work directory for the search %s, so nothing is counted; one replays its corpus first", kind)
 	}
-	corpus, err := db.Corpus(store.Fuzz, past.Kernel.BuildID)
+	corpus, err := db.Corpus(kind, past.Kernel.BuildID)
 	if err != nil {
 		return nil, err
 	}
-	counts, err := db.Counts(store.Fuzz, past.Kernel.BuildID)
+	counts, err := db.Counts(kind, past.Kernel.BuildID)
 	if err != nil {
 		return nil, err
 	}
 	denials, err := db.Denials(past.Kernel.BuildID)
 	census := cover.NewCensus(counts.Hits, counts.Inputs)
-	return &Survey{past.Kernel, census, census.Rank(corpus.Blocks), denied(denials, census), corpus.Inputs}, err
+	// The groups of a search for races claim no blocks.
+	if kind == store.Race {
+		corpus.Blocks = slices.Sorted(maps.Keys(counts.Hits))
+	}
+	if kind != store.Fuzz {
+		denials = store.Denials{}
+	}
+	return &Survey{past.Kernel, census, census.Rank(corpus.Blocks), denied(denials, census), kind, corpus.Inputs}, err
 }
 
 // Work is a block that deserves a look, with the first call of the corpus that reached it.
@@ -47,12 +57,9 @@ type Work struct {
 	CallName string
 }
 
-// The text will do, so that no descriptions are needed.
-var callName = regexp.MustCompile(`(?m)^[ \t]*(?:r\d+ *= *)?([\w$]+)\(`)
-
 // WorkList returns the rarest blocks and the denied ones, from the rarest on.
 func (s *Survey) WorkList(db *store.Store, percent float64) (list []Work, err error) {
-	reaches, err := db.Reaches(store.Fuzz, s.Kernel.BuildID, 1)
+	reaches, err := db.Reaches(s.kind, s.Kernel.BuildID, 1)
 	first, texts := map[cover.Block]*store.Reach{}, map[string][]byte{}
 	for i, reach := range reaches {
 		for _, b := range reach.Blocks {
@@ -66,8 +73,8 @@ func (s *Survey) WorkList(db *store.Store, percent float64) (list []Work, err er
 	for i, b := range s.Ranking {
 		if reach := first[b.Block]; reach != nil && (i < rare || s.Denied[b.Block]) {
 			w := Work{Ranked: b, Hash: reach.Hash, Call: reach.Call}
-			if names := callName.FindAllSubmatch(texts[w.Hash], w.Call+1); w.Call < len(names) {
-				w.CallName = string(names[w.Call][1])
+			if names := prog.CallNames(texts[w.Hash]); w.Call < len(names) {
+				w.CallName = names[w.Call]
 			}
 			list = append(list, w)
 		}

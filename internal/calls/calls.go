@@ -73,6 +73,21 @@ func (c *Choice) Without(lacking map[*syzlang.Call]string) (*Choice, error) {
 	return resolve(c.target, c.wanted, unusable)
 }
 
+// Disabled says of each described call that is not enabled why that is.
+func (c *Choice) Disabled() map[string]string {
+	reasons := maps.Clone(c.target.Absent)
+	if reasons == nil {
+		reasons = map[string]string{}
+	}
+	for _, call := range c.target.Calls {
+		reasons[call.Name] = cmp.Or(c.Dropped[call.Name], c.unusable[call], "it is not among the chosen calls")
+	}
+	for _, call := range c.Enabled {
+		delete(reasons, call.Name)
+	}
+	return reasons
+}
+
 func match(target *syzlang.Target, patterns []string, automatic bool) (set, error) {
 	matched := set{}
 	for _, pattern := range patterns {

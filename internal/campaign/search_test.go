@@ -13,7 +13,7 @@ import (
 func TestASearchGetsTheStoredSeedsAndItsShare(t *testing.T) {
 	b := newBench(t)
 	b.run(b.config(&simulated{patched: true}, enough, "pause"))
-	before := must(boost.ReadSurvey(b.db))
+	before := must(boost.ReadSurvey(b.db, store.Fuzz))
 
 	k, search := &simulated{patched: true, vms: 2}, boost.New(boost.Config{Percent: 10})
 	cfg := b.config(k, 3000, "pause")
@@ -22,7 +22,7 @@ func TestASearchGetsTheStoredSeedsAndItsShare(t *testing.T) {
 	if n := stats.Origins["boost"].Programs; n < 200 || n > 1600 || search.Stats().Mutants.Reached < n/2 {
 		t.Errorf("%d of its programs ran: %+v", n, search.Stats())
 	}
-	if rarest := before.Ranking[0]; must(boost.ReadSurvey(b.db)).Census.Of(rarest.Block).Hits < rarest.Hits+50 {
+	if rarest := before.Ranking[0]; must(boost.ReadSurvey(b.db, store.Fuzz)).Census.Of(rarest.Block).Hits < rarest.Hits+50 {
 		t.Errorf("the rarest block was not pressed: %+v", rarest)
 	}
 }

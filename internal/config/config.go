@@ -20,6 +20,9 @@ import (
 // DefaultFile is read from the current directory if no other is named.
 const DefaultFile = "quern.toml"
 
+// TokenVariable is the one of the environment that has the dashboard's token.
+const TokenVariable = "QUERN_HTTP_TOKEN"
+
 const maxSize = 1 << 20
 
 var moduleParameter = regexp.MustCompile(`[ \t]+[\w-]+=`)
@@ -53,6 +56,8 @@ type Config struct {
 	JUnit         string   `toml:"junit"`
 	Solver        string   `toml:"solver"`
 	Sampling      bool     `toml:"sampling"`
+	HTTP          string   `toml:"http"`
+	HTTPHosts     []string `toml:"http_hosts"`
 	// Boost is nil for the default, which is on.
 	Boost *bool `toml:"boost"`
 	// ReproShare is nil for the default, since zero switches reproduction off.

@@ -147,10 +147,10 @@ func (f *file) line(n int) Line {
 	}
 	for from := f.codeOf(n, source); from.first <= from.last; from.first++ {
 		if code := f.code[from.first]; code != nil {
-			l.Function, l.Verdict, l.sure, l.maybe = code.function, NotInstrumented, append(l.sure, code.sure...), append(l.maybe, code.maybe...)
+			l.Function, l.Verdict, l.Sure, l.Maybe = code.function, NotInstrumented, append(l.Sure, code.sure...), append(l.Maybe, code.maybe...)
 		}
 	}
-	l.sure, l.maybe = cover.NewSet(l.sure), cover.NewSet(l.maybe)
+	l.Sure, l.Maybe = cover.NewSet(l.Sure), cover.NewSet(l.Maybe)
 	leftOut := func(r *region) bool { return f.isLeftOut(r, r == source.around[0]) }
 	if len(l.blocks()) > 0 {
 		l.Verdict = NotReached

@@ -59,6 +59,15 @@ func (s *Source) Resolve(r *Request) (*Map, error) {
 	return s.mapOf(slices.CompactFunc(all, func(a, b Line) bool { return a.File == b.File && a.Line == b.Line })), nil
 }
 
+// Files yields each that has code, with all its lines that get a verdict.
+func (s *Source) Files(yield func(name string, lines []Line) bool) {
+	for name, code := range s.compile(func(file string) bool { return file != "" }) {
+		if !yield(name, readFile(name, s.path(name), code).all()) {
+			return
+		}
+	}
+}
+
 func whyNone(lines []Line) string {
 	has := func(v Verdict) int { return slices.IndexFunc(lines, func(l Line) bool { return l.Verdict == v }) }
 	if i := has(NotInstrumented); i >= 0 {
@@ -177,7 +186,7 @@ func (s *Source) Blame(file string, line int) *Map {
 		return name == file || filepath.IsAbs(name) && strings.HasSuffix(name, "/"+file)
 	}) {
 		if code := lines[line]; code != nil {
-			blamed.sure, blamed.maybe = append(blamed.sure, code.sure...), append(blamed.maybe, code.maybe...)
+			blamed.Sure, blamed.Maybe = append(blamed.Sure, code.sure...), append(blamed.Maybe, code.maybe...)
 		}
 	}
 	if len(blamed.blocks()) == 0 {

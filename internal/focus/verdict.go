@@ -30,15 +30,26 @@ type Line struct {
 	// BesideRemoval is set for a line that stands in for removed ones.
 	BesideRemoval bool `json:"beside_removal,omitempty"`
 
-	sure, maybe cover.Set[cover.Block]
+	// It has run if a block of Sure has, and it has not if none of those or of Maybe has.
+	Sure, Maybe cover.Set[cover.Block] `json:"-"`
+}
+
+// Judge returns the line with its verdict and count.
+func (l Line) Judge(census *cover.Census) Line {
+	if l.Count = census.Of(l.Sure...); l.Count != (cover.Count{}) {
+		l.Verdict = Reached
+	} else if census.Of(l.Maybe...) != (cover.Count{}) {
+		l.Verdict = NotInstrumented
+	}
+	return l
 }
 
 // blocks returns those to aim at.
 func (l Line) blocks() []cover.Block {
-	if len(l.sure) > 0 {
-		return l.sure
+	if len(l.Sure) > 0 {
+		return l.Sure
 	}
-	return l.maybe
+	return l.Maybe
 }
 
 // Tally counts lines by their verdicts.
@@ -52,7 +63,18 @@ type Tally struct {
 
 // Add counts one more.
 func (t *Tally) Add(v Verdict) {
-	*map[Verdict]*int{Reached: &t.Reached, NotReached: &t.NotReached, NotCompiled: &t.NotCompiled, NotInstrumented: &t.NotInstrumented, NoCode: &t.NoCode}[v]++
+	switch v {
+	case Reached:
+		t.Reached++
+	case NotReached:
+		t.NotReached++
+	case NotCompiled:
+		t.NotCompiled++
+	case NotInstrumented:
+		t.NotInstrumented++
+	default:
+		t.NoCode++
+	}
 }
 
 // Judged counts the lines that have been tested, or are known not to have been.
@@ -82,10 +104,8 @@ func (m *Map) Judge(census *cover.Census) *Report {
 	var all []cover.Block
 	for i := range r.Lines {
 		l := &r.Lines[i]
-		if l.Count = census.Of(l.sure...); l.Count != (cover.Count{}) {
-			l.Verdict, all = Reached, append(all, l.sure...)
-		} else if census.Of(l.maybe...) != (cover.Count{}) {
-			l.Verdict = NotInstrumented
+		if *l = l.Judge(census); l.Verdict == Reached {
+			all = append(all, l.Sure...)
 		}
 		r.Add(l.Verdict)
 	}

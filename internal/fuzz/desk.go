@@ -14,6 +14,7 @@ import (
 
 	"github.com/quern-fuzz/quern/internal/bpf/hunt"
 	"github.com/quern-fuzz/quern/internal/campaign"
+	"github.com/quern-fuzz/quern/internal/config"
 	"github.com/quern-fuzz/quern/internal/explain"
 	"github.com/quern-fuzz/quern/internal/finding"
 	"github.com/quern-fuzz/quern/internal/focus"
@@ -39,7 +40,7 @@ func (h Hook) Run(f finding.Finding, report string) error {
 	ctx, cancel := context.WithTimeout(context.Background(), hookTimeout)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", h.Command)
-	cmd.Env = append(os.Environ(), model.KeyVariable+"=", "QUERN_ID="+f.ID, "QUERN_KIND="+string(f.Kind), "QUERN_TITLE="+f.Title, "QUERN_WORKDIR="+h.Workdir)
+	cmd.Env = append(os.Environ(), model.KeyVariable+"=", config.TokenVariable+"=", "QUERN_ID="+f.ID, "QUERN_KIND="+string(f.Kind), "QUERN_TITLE="+f.Title, "QUERN_WORKDIR="+h.Workdir)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(report), h.Output, h.Output
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/quern-fuzz/quern/internal/boost"
@@ -18,6 +19,7 @@ import (
 	"github.com/quern-fuzz/quern/internal/repro"
 	"github.com/quern-fuzz/quern/internal/store"
 	"github.com/quern-fuzz/quern/internal/vm"
+	"github.com/quern-fuzz/quern/internal/watch"
 )
 
 // Listener hears of a campaign and its reproductions, from any goroutine.
@@ -39,8 +41,11 @@ type Config struct {
 	Focus       *focus.Map
 	// ReproShare is the part of the VMs' time that reproductions may take; zero for none.
 	ReproShare float64
-	Hook       Hook
-	Listener   Listener
+	// FinishRepros lets the reproductions go on when the campaign ends, as they do at its number of findings.
+	FinishRepros bool
+	Watch        *watch.Watch
+	Hook         Hook
+	Listener     Listener
 }
 
 // Run is one campaign.
@@ -51,6 +56,8 @@ type Run struct {
 	Desk     *Desk
 	// Boost is nil if it is switched off.
 	Boost *boost.Delegator
+
+	choice atomic.Pointer[calls.Choice]
 
 	mu sync.Mutex
 	// start is called when fuzzing begins, since the probe of the calls needs a VM.
@@ -82,7 +89,7 @@ func New(ctx context.Context, cfg Config) (*Run, error) {
 	if c.Store, err = cfg.Lease.Begin(c.Kernel, c.Seed, c.Now()); err != nil {
 		return nil, err
 	}
-	c.Runner, c.Listener = r.Pool, listener{cfg.Listener, r}
+	c.Runner, c.Listener = cfg.Watch.Runner(r.Pool), listener{cfg.Listener, r}
 	if c.Boosts() {
 		targets := boost.Config{Percent: cmp.Or(cfg.RarePercent, boost.DefaultPercent)}
 		if cfg.Focus != nil {
@@ -98,15 +105,15 @@ func New(ctx context.Context, cfg Config) (*Run, error) {
 }
 
 // Run fuzzes until the campaign ends. Reproductions end with it, and the next goes on with them,
-// unless finish is set or the campaign has reached its number of findings.
-func (r *Run) Run(ctx context.Context, finish bool) error {
+// unless they are to be finished.
+func (r *Run) Run(ctx context.Context) error {
 	defer r.Desk.Wait()
 	reproducing, stop := context.WithCancel(ctx)
 	defer stop()
 	r.start = func() { r.reproduce(reproducing) }
 	err := r.Campaign.Run(ctx)
 	limit := r.cfg.Campaign.Findings
-	if finish = finish || limit > 0 && len(r.Campaign.Stats().Findings) >= limit; err != nil || !finish {
+	if finish := r.cfg.FinishRepros || limit > 0 && len(r.Campaign.Stats().Findings) >= limit; err != nil || !finish {
 		stop()
 	}
 	if service := r.reproductions(); service != nil {
@@ -164,6 +171,7 @@ type listener struct {
 }
 
 func (l listener) Began(c *calls.Choice) {
+	l.run.choice.Store(c)
 	l.Listener.Began(c)
 	l.run.start()
 }

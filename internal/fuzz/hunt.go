@@ -11,15 +11,22 @@ import (
 	"github.com/quern-fuzz/quern/internal/bpf/writeup"
 	"github.com/quern-fuzz/quern/internal/finding"
 	"github.com/quern-fuzz/quern/internal/vm"
+	"github.com/quern-fuzz/quern/internal/watch"
 )
 
+// Hunt is a search in the verifier on real VMs.
+type Hunt struct {
+	*hunt.Hunt
+	pool *vm.Pool
+}
+
 // NewHunt is hunt.New on real VMs.
-func NewHunt(ctx context.Context, cfg hunt.Config, machine vm.Config) (*hunt.Hunt, error) {
+func NewHunt(ctx context.Context, cfg hunt.Config, machine vm.Config, w *watch.Watch) (*Hunt, error) {
 	pool, err := vm.NewPool(ctx, machine)
 	if err != nil {
 		return nil, err
 	}
-	cfg.Runner, cfg.VMs = pool, pool.Count()
+	cfg.Runner, cfg.VMs = w.Runner(pool), pool.Count()
 	if cfg.Kernel, cfg.Machine, err = Identify(machine); err != nil {
 		return nil, err
 	}
@@ -27,7 +34,8 @@ func NewHunt(ctx context.Context, cfg hunt.Config, machine vm.Config) (*hunt.Hun
 		cfg.Note(fmt.Sprintf("The whole kernel's coverage guides the search, and not the verifier's: %s: %v", machine.Kernel.Vmlinux, err))
 	}
 	debug.FreeOSMemory() // of the debug information
-	return hunt.New(cfg)
+	h, err := hunt.New(cfg)
+	return &Hunt{h, pool}, err
 }
 
 // Loaded is what came of the C reproducer of a hunt's finding.

@@ -8,6 +8,7 @@ import (
 	"github.com/quern-fuzz/quern/internal/race/lab"
 	"github.com/quern-fuzz/quern/internal/symbols"
 	"github.com/quern-fuzz/quern/internal/vm"
+	"github.com/quern-fuzz/quern/internal/watch"
 )
 
 // NewLab returns a lab of real VMs, and their pool.
@@ -23,16 +24,24 @@ func NewLab(ctx context.Context, machine vm.Config) (*lab.Lab, *vm.Pool, error) 
 	return &lab.Lab{NewVM: func() job.Runner { return pool.Single() }, Names: lab.NewNames(table.Frames, machine.Kernel.Source)}, pool, nil
 }
 
+// Race is a search for races on real VMs.
+type Race struct {
+	*race.Campaign
+	pool *vm.Pool
+}
+
 // NewRace is race.New on real VMs.
-func NewRace(ctx context.Context, cfg race.Config, machine vm.Config) (*race.Campaign, error) {
+func NewRace(ctx context.Context, cfg race.Config, machine vm.Config, w *watch.Watch) (*Race, error) {
 	l, pool, err := NewLab(ctx, machine)
 	if err != nil {
 		return nil, err
 	}
-	cfg.NewVM, cfg.Names, cfg.VMs = l.NewVM, l.Names, pool.Count()
+	cfg.NewVM = func() job.Runner { return w.Runner(l.NewVM()) }
+	cfg.Names, cfg.VMs = l.Names, pool.Count()
 	cfg.Emulated = func() bool { return pool.Accel() != vm.KVM }
 	if cfg.Kernel, cfg.Machine, err = Identify(machine); err != nil {
 		return nil, err
 	}
-	return race.New(cfg)
+	c, err := race.New(cfg)
+	return &Race{c, pool}, err
 }

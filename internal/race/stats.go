@@ -1,13 +1,16 @@
 package race
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
 
+	"github.com/quern-fuzz/quern/internal/calls"
 	"github.com/quern-fuzz/quern/internal/finding"
 	"github.com/quern-fuzz/quern/internal/race/lab"
 	"github.com/quern-fuzz/quern/internal/race/model"
+	"github.com/quern-fuzz/quern/internal/status"
 	"github.com/quern-fuzz/quern/internal/store"
 )
 
@@ -83,6 +86,34 @@ func (c *Campaign) Stats() Stats {
 		s.Model = new(c.cfg.Model.Stats())
 	}
 	return s
+}
+
+// Queue returns the pairs of functions that have the most candidates.
+func (c *Campaign) Queue(most int) []status.Queued {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	byTitle := map[string]status.Queued{}
+	for _, f := range c.queue.families {
+		if q := byTitle[f.title]; f.pending > 0 {
+			byTitle[f.title] = status.Queued{Title: f.title, Candidates: q.Candidates + f.pending, Failures: q.Failures + f.Failures, Found: c.races[f.title] != nil}
+		}
+	}
+	all := slices.AppendSeq([]status.Queued{}, maps.Values(byTitle))
+	slices.SortFunc(all, func(a, b status.Queued) int { return cmp.Or(b.Candidates-a.Candidates, cmp.Compare(a.Title, b.Title)) })
+	return all[:min(len(all), most)]
+}
+
+// Choices returns the calls of each target, once the kernel has been asked about them.
+func (c *Campaign) Choices() (all []*calls.Choice) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.started.IsZero() {
+		return nil
+	}
+	for _, s := range c.cfg.Subjects {
+		all = append(all, s.Choice)
+	}
+	return all
 }
 
 // count needs the lock.

@@ -23,6 +23,9 @@ const (
 	BPF  Kind = "bpf"
 )
 
+// Kinds has them all.
+var Kinds = []Kind{Fuzz, Race, BPF}
+
 // Kernel identifies a build.
 type Kernel struct {
 	// BuildID covers the modules too; see With.
@@ -109,16 +112,9 @@ type Effort struct {
 
 // Checkpoint replaces the counts, and this campaign's effort so far.
 func (c *Campaign) Checkpoint(counts Counts, effort Effort) error {
-	hits, inputs, flaky := map[string][]byte{}, packInputs(counts.Inputs), packTally(counts.Flaky)
-	for module, tally := range hitsByModule(c.layout, counts.Hits) {
-		hits[module] = packTally(tally)
-	}
+	writeCounts := packCounts(c.kind, Kernel{BuildID: c.kernel, Modules: c.layout}, counts)
 	return c.store.write(func(w *writer) {
-		for module, tally := range hits {
-			w.exec(`INSERT OR REPLACE INTO hits SELECT ?, id, ?, ? FROM node`, c.kernel, module, tally)
-		}
-		w.exec(`INSERT OR REPLACE INTO sketches SELECT ?, id, ? FROM node`, c.kernel, inputs)
-		w.exec(`INSERT OR REPLACE INTO flaky VALUES (?, ?, ?)`, c.kernel, c.kind, flaky)
+		writeCounts(w)
 		c.setEffort(w, effort)
 	})
 }
@@ -138,6 +134,9 @@ type Past struct {
 	Effort
 	// Kernel is that of the last one.
 	Kernel Kernel
+	// Started is when that began, and Last is its effort.
+	Started time.Time
+	Last    Effort
 }
 
 // Past returns what the campaigns of a kind have done.
@@ -145,11 +144,12 @@ func (s *Store) Past(kind Kind) (Past, error) {
 	var past Past
 	err := s.each(func(rows *sql.Rows) error {
 		var e Effort
-		err := rows.Scan(&e.Programs, &e.Calls, &e.Seconds, &past.Kernel.BuildID, &past.Kernel.Release, &past.Kernel.Dir)
-		past.Campaigns++
+		var started int64
+		err := rows.Scan(&started, &e.Programs, &e.Calls, &e.Seconds, &past.Kernel.BuildID, &past.Kernel.Release, &past.Kernel.Dir)
+		past.Campaigns, past.Started, past.Last = past.Campaigns+1, time.Unix(started, 0), e
 		past.Effort = Effort{past.Programs + e.Programs, past.Calls + e.Calls, past.Seconds + e.Seconds}
 		return err
-	}, `SELECT programs, calls, seconds, build_id, release, dir
+	}, `SELECT started, programs, calls, seconds, build_id, release, dir
 		FROM campaigns JOIN kernels ON build_id = kernel WHERE kind = ? ORDER BY id`, kind)
 	return past, err
 }

@@ -27,11 +27,36 @@ func (s *Store) Counts(kind Kind, buildID string) (Counts, error) {
 	return counts, errors.Join(
 		s.eachPlaced(func(b []byte, base cover.Block) error { return addTally(counts.Hits, b, base) },
 			`SELECT tally, coalesce(base, 0) FROM hits LEFT JOIN modules ON modules.kernel = hits.kernel AND name = module
-			WHERE hits.kernel = ? AND node = (SELECT id FROM node)`, buildID),
+			WHERE hits.kernel = ? AND node = (SELECT id || ? FROM node)`, buildID, kind.suffix()),
 		s.eachBlob(func(b []byte) error { return unpackInputs(counts.Inputs, b) },
-			`SELECT sketches FROM sketches WHERE kernel = ? AND node = (SELECT id FROM node)`, buildID),
+			`SELECT sketches FROM sketches WHERE kernel = ? AND node = (SELECT id || ? FROM node)`, buildID, kind.suffix()),
 		s.eachBlob(func(b []byte) error { return addTally(counts.Flaky, b, 0) },
 			`SELECT tally FROM flaky WHERE kernel = ? AND kind = ?`, buildID, kind))
+}
+
+// suffix keeps the counts of one node's searches apart.
+func (k Kind) suffix() string {
+	return map[Kind]string{Race: "/race", BPF: "/bpf"}[k]
+}
+
+// SetCounts replaces those of a search that has begun on a kernel.
+func (s *Store) SetCounts(kind Kind, k Kernel, counts Counts) error {
+	return s.write(packCounts(kind, k, counts))
+}
+
+// packCounts does the slow part before the database is locked.
+func packCounts(kind Kind, k Kernel, counts Counts) func(*writer) {
+	hits, inputs, flaky := map[string][]byte{}, packInputs(counts.Inputs), packTally(counts.Flaky)
+	for module, tally := range hitsByModule(k.Modules, counts.Hits) {
+		hits[module] = packTally(tally)
+	}
+	return func(w *writer) {
+		for module, tally := range hits {
+			w.exec(`INSERT OR REPLACE INTO hits SELECT ?, id || ?, ?, ? FROM node`, k.BuildID, kind.suffix(), module, tally)
+		}
+		w.exec(`INSERT OR REPLACE INTO sketches SELECT ?, id || ?, ? FROM node`, k.BuildID, kind.suffix(), inputs)
+		w.exec(`INSERT OR REPLACE INTO flaky VALUES (?, ?, ?)`, k.BuildID, kind, flaky)
+	}
 }
 
 // Counts is Store.Counts for the campaign's kernel.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"database/sql"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/quern-fuzz/quern/internal/cover"
@@ -27,6 +26,7 @@ type Finding struct {
 	Rarity *Rarity `json:"rarity,omitempty"`
 	// Harm is set for a race.
 	Harm finding.Harm `json:"harm,omitempty"`
+	Mark Mark         `json:"mark"`
 }
 
 // Rarity is how much the code of a finding had run when it was first seen.
@@ -44,21 +44,24 @@ func (s *Store) SetRarity(id string, r Rarity) error {
 }
 
 // Findings returns every finding, by the rank of its kind, then the most harmful, and then oldest first.
-func (s *Store) Findings() ([]Finding, error) {
+func (s *Store) Findings() ([]Finding, error) { return s.findings("") }
+
+func (s *Store) findings(prefix string) ([]Finding, error) {
 	all := []Finding{}
 	err := s.each(func(rows *sql.Rows) error {
 		var f Finding
 		var first, last int64
 		p := &f.Reproduction
 		err := rows.Scan(&f.ID, &f.Kind, &f.Title, &f.Count, &first, &last, &f.Garbled,
-			&p.State, &p.Detail, &p.Tries, &p.Calls, &p.HasC, &p.Seconds, &p.Crashes, &p.Boots, inJSON(&f.Rarity), &f.Harm)
+			&p.State, &p.Detail, &p.Tries, &p.Calls, &p.HasC, &p.Seconds, &p.Crashes, &p.Boots, inJSON(&f.Rarity), &f.Harm, &f.Mark)
 		f.FirstSeen, f.LastSeen, f.Reproduced = time.Unix(first, 0), time.Unix(last, 0), p.Calls > 0
 		all = append(all, f)
 		return err
-	}, `SELECT id, kind, title, count, first_seen, last_seen, (SELECT min(flaws) >= ? FROM sightings WHERE finding = findings.id),
+	}, `SELECT id, kind, title, count, first_seen, last_seen, (SELECT min(flaws) >= ?1 FROM sightings WHERE finding = findings.id),
 		state, detail, tries, calls, length(c) > 0, seconds, crashes, boots, coalesce((SELECT rarity FROM rarities WHERE finding = findings.id), 'null'),
-		coalesce((SELECT race ->> 'harm' FROM races WHERE finding = findings.id), '')
-		FROM findings JOIN reproductions ON finding = id ORDER BY findings.rowid`, garbledFlaw)
+		coalesce((SELECT race ->> 'harm' FROM races WHERE finding = findings.id), ''),
+		coalesce((SELECT iif(mark = ?2 AND marks.count < findings.count, ?3, mark) FROM marks WHERE finding = findings.id), ?4)
+		FROM findings JOIN reproductions ON finding = id WHERE substr(id, 1, length(?5)) = ?5 ORDER BY findings.rowid`, garbledFlaw, Fixed, Returned, Unmarked, prefix)
 	for i := range all {
 		if p := &all[i].Reproduction; p.State == Running && s.isAbandoned(all[i].ID) {
 			p.State, p.Detail = Waiting, ""
@@ -77,15 +80,9 @@ func (s *Store) CountAgain(id string, times int, now time.Time) error {
 
 // Finding returns the one finding whose id starts with prefix.
 func (s *Store) Finding(prefix string) (Finding, error) {
-	all, err := s.Findings()
+	matches, err := s.findings(prefix)
 	if err != nil {
 		return Finding{}, err
-	}
-	var matches []Finding
-	for _, f := range all {
-		if strings.HasPrefix(f.ID, prefix) {
-			matches = append(matches, f)
-		}
 	}
 	switch len(matches) {
 	case 0:

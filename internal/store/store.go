@@ -102,6 +102,8 @@ var tablesAfter = []string{
 	`CREATE TEMP TABLE sketches (kernel, node, sketches); CREATE TEMP TABLE denials (kernel, misses, denied); CREATE TEMP TABLE rarities (finding, rarity);
 	CREATE TEMP TABLE loads (kernel, modules)`,
 	`CREATE TEMP TABLE races (finding, race); CREATE TEMP TABLE race_queues (kernel, queue)`,
+	`CREATE TEMP TABLE statuses (kind, status); CREATE TEMP TABLE details (kind, details); CREATE TEMP TABLE samples (kind, number, sample);
+	CREATE TEMP TABLE marks (finding, mark, count); CREATE TEMP TABLE listings (finding, listing)`,
 }
 
 func (s *Store) migrate(readOnly bool) error {

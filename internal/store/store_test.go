@@ -100,10 +100,11 @@ func populate(t *testing.T, dir string) {
 func verify(t *testing.T, dir string) {
 	s := must(Open(dir))
 	defer s.Close()
-	equal(t, must(s.Past(Fuzz)), Past{1, Effort{100, 900, 1.5}, oldKernel})
+	equal(t, must(s.Past(Fuzz)), Past{1, Effort{100, 900, 1.5}, oldKernel, noon, Effort{100, 900, 1.5}})
 	findings := must(s.Findings())[:1] // verifyRaces has the other
+	findings[0].Mark = ""              // verifyStatus has it
 	findings[0].Rarity = nil           // verifyCensus has it
-	equal(t, findings, []Finding{{crash, 5, noon, noon.Add(4 * time.Minute), false, true, reproduced.Progress, nil, ""}})
+	equal(t, findings, []Finding{{crash, 5, noon, noon.Add(4 * time.Minute), false, true, reproduced.Progress, nil, "", ""}})
 	equal(t, must(s.Sightings(crash.ID))[0], Sighting{noon.Add(time.Minute), oldKernel, machine, report, second, []byte("log \xff\x00"), make([]byte, 2)})
 	equal(t, must(s.Reproduction(crash.ID)), reproduced)
 	explanation, _, err := s.Explanation(crash.ID, oldKernel.BuildID)
@@ -135,6 +136,7 @@ func TestWhatIsStoredComesBack(t *testing.T) {
 		populateLearning(t, *writeFixture)
 		populateCensus(t, *writeFixture)
 		populateRaces(t, *writeFixture)
+		populateStatus(t, *writeFixture)
 	}
 }
 
@@ -160,6 +162,10 @@ func TestEveryFormatOpens(t *testing.T) {
 			populateRaces(t, dir)
 		}
 		verifyRaces(t, dir)
+		if version < 6 {
+			populateStatus(t, dir)
+		}
+		verifyStatus(t, dir)
 	}
 }
 

@@ -4,9 +4,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"net"
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/quern-fuzz/quern/internal/config"
@@ -21,7 +23,7 @@ const bootImage = "/arch/x86/boot/bzImage"
 // What becomes of each key of a manager's file.
 var (
 	usedKeys = []string{
-		"target", "type", "workdir", "syzkaller", "kernel_obj", "sandbox", "reproduce", "cover", "enable_syscalls", "disable_syscalls",
+		"target", "type", "http", "workdir", "syzkaller", "kernel_obj", "sandbox", "reproduce", "cover", "enable_syscalls", "disable_syscalls",
 		"suppressions", "ignores", "vm", "vm.count", "vm.cpu", "vm.mem", "vm.kernel", "vm.cmdline", "vm.qemu", "vm.qemu_args", "experimental",
 	}
 	// These serve ssh, the root file system and the like, or ask for what Quern does anyway.
@@ -59,6 +61,7 @@ func (m *Manager) Config(allows func(device string) bool) (config.Config, []stri
 		Calls: m.EnableSyscalls, SkipCalls: m.DisableSyscalls,
 	}}
 	t.noteKeys(m)
+	t.takeHTTP(m.HTTP)
 	if m.Workdir != "" {
 		t.Workdir, t.ManagerCorpus = filepath.Join(m.Workdir, ownDir), filepath.Join(m.Workdir, CorpusFile)
 	}
@@ -97,6 +100,17 @@ type translation struct {
 
 func (t *translation) note(format string, args ...any) {
 	t.notes = append(t.notes, fmt.Sprintf(format, args...))
+}
+
+// takeHTTP keeps to loopback, since a manager's page needs no token.
+func (t *translation) takeHTTP(address string) {
+	host, port, err := net.SplitHostPort(address)
+	if _, bad := strconv.ParseUint(port, 10, 16); err != nil || bad != nil {
+		return
+	}
+	if t.HTTP = port; host != "localhost" && !net.ParseIP(host).IsLoopback() {
+		t.note("the dashboard takes the port of http, on loopback; --http and a token let it listen further")
+	}
 }
 
 // noteKeys shows no values, since some are secrets.

@@ -53,7 +53,7 @@ func surveyOf(workdir string) (*boost.Survey, error) {
 		return nil, err
 	}
 	defer db.Close()
-	return boost.ReadSurvey(db)
+	return boost.ReadSurvey(db, store.Fuzz)
 }
 
 // Distribution has the count at each percentile of some blocks.

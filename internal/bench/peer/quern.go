@@ -96,7 +96,7 @@ func (c *comparison) runQuern(ctx context.Context, run *Run) error {
 // sample runs the campaign, and notes its counters each second.
 func (c *comparison) sample(ctx context.Context, fuzzer *fuzz.Run, run *Run) (series []Sample, err error) {
 	ended := make(chan error)
-	go func() { ended <- fuzzer.Run(ctx, false) }()
+	go func() { ended <- fuzzer.Run(ctx) }()
 	for ticks, over := time.Tick(time.Second), false; !over; {
 		select {
 		case err = <-ended:

@@ -97,7 +97,7 @@ func (o Options) campaign(ctx context.Context, dir string, seed uint, cfg race.C
 		return nil, err
 	}
 	defer cfg.Lease.Close()
-	c, err := fuzz.NewRace(ctx, cfg, o.VM)
+	c, err := fuzz.NewRace(ctx, cfg, o.VM, nil)
 	if err == nil {
 		err = c.Run(ctx)
 	}

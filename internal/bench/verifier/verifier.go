@@ -76,9 +76,9 @@ func (o Options) campaign(ctx context.Context, found func(*hunt.Hunt, finding.Fi
 		return stats, nil, err
 	}
 	defer cfg.Lease.Close()
-	var h *hunt.Hunt
-	cfg.Found = func(f finding.Finding, _ finding.Report, _ bool) { found(h, f) }
-	if h, err = fuzz.NewHunt(ctx, cfg, o.VM); err == nil {
+	var h *fuzz.Hunt
+	cfg.Found = func(f finding.Finding, _ finding.Report, _ bool) { found(h.Hunt, f) }
+	if h, err = fuzz.NewHunt(ctx, cfg, o.VM, nil); err == nil {
 		err = h.Run(ctx)
 	}
 	if err != nil {

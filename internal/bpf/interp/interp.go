@@ -57,6 +57,17 @@ type Word struct {
 // Number returns the word if it is one.
 func (w Word) Number() (uint64, bool) { return w.n, w.set && w.in == nil }
 
+// String returns "" for a register that holds nothing.
+func (w Word) String() string {
+	switch {
+	case !w.set:
+		return ""
+	case w.in != nil:
+		return fmt.Sprintf("%v%+d", w.in.sort, int64(w.n))
+	}
+	return fmt.Sprintf("%#x", w.n)
+}
+
 func number(n uint64) Word { return Word{n: n, set: true} }
 
 // Registers are those of one frame.

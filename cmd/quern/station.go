@@ -1,0 +1,63 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/quern-fuzz/quern/internal/fuzz"
+	"github.com/quern-fuzz/quern/internal/status"
+	"github.com/quern-fuzz/quern/internal/store"
+)
+
+// A station is what every campaign has around its search: a work directory, a dashboard and a status line.
+type station struct {
+	*fuzz.Station
+	out *output
+	// dashboard is nil if there is none.
+	dashboard *dashboard
+}
+
+func (s *settings) openStation(out *output, kind store.Kind) (*station, error) {
+	if err := s.checkHTTP(); err != nil {
+		return nil, err
+	}
+	opened, err := fuzz.OpenStation(s.workdir(), kind, out.note)
+	if err != nil {
+		return nil, err
+	}
+	st := &station{Station: opened, out: out}
+	if s.HTTP == noDashboard {
+		return st, nil
+	}
+	if st.dashboard, err = s.serve(out); err != nil {
+		out.note(fmt.Sprintf("There is no dashboard: %v", err))
+	}
+	return st, nil
+}
+
+func (st *station) Close() (err error) {
+	if st.dashboard != nil {
+		err = st.dashboard.close()
+	}
+	return errors.Join(err, st.Station.Close())
+}
+
+// run adds to the status line what more returns.
+func (st *station) run(ctx context.Context, search fuzz.Search, more func(*status.Status) string) error {
+	if st.dashboard != nil {
+		st.dashboard.writeText(st.out)
+	}
+	var last status.Figures
+	defer st.out.keepStatus(func() string {
+		var now status.Status
+		search.Describe(&now)
+		before := last
+		if last = now.Figures; now.Seconds == 0 {
+			return "Booting"
+		}
+		return fmt.Sprintf("%v  %d programs (%.0f/s)  %d blocks  %d inputs  %s%s", wholeSeconds(now.Seconds), now.Programs,
+			share(float64(now.Programs-before.Programs), now.Seconds-before.Seconds), now.Blocks, now.Corpus, counted(now.Findings, "finding"), more(&now))
+	})()
+	return st.Attend(ctx, search)
+}

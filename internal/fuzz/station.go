@@ -1,0 +1,154 @@
+package fuzz
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/quern-fuzz/quern/internal/cover"
+	"github.com/quern-fuzz/quern/internal/status"
+	"github.com/quern-fuzz/quern/internal/store"
+	"github.com/quern-fuzz/quern/internal/vm"
+	"github.com/quern-fuzz/quern/internal/watch"
+)
+
+// The details, and the counts of a search that keeps none itself, are stored with every so many statuses.
+const detailsEvery = 6
+
+// Search is a campaign of any kind.
+type Search interface {
+	// Run ends without an error at a limit, or when ctx does.
+	Run(ctx context.Context) error
+	// Describe fills in its figures and what is particular to it. Like Detail, it may be called at any time.
+	Describe(*status.Status)
+	// Detail fills in the disabled calls and the focus.
+	Detail(*status.Details)
+}
+
+// Station is a campaign's place in a work directory.
+type Station struct {
+	Kind  store.Kind
+	Store *store.Store
+	Lease *store.Lease
+	Note  func(string)
+	// Watch is set by Prepare.
+	Watch *watch.Watch
+
+	kernel store.Kernel
+	// census is nil for a search that counts blocks itself.
+	census *cover.Census
+	// last is the status as it was stored.
+	last status.Status
+}
+
+// OpenStation makes the work directory if need be, and fails if a campaign of the same kind is running there.
+func OpenStation(dir string, kind store.Kind, note func(string)) (*Station, error) {
+	db, err := store.Create(dir)
+	if err != nil {
+		return nil, err
+	}
+	lease, err := db.Lease(kind)
+	if err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
+	return &Station{Kind: kind, Store: db, Lease: lease, Note: note}, nil
+}
+
+// Close gives the place up.
+func (s *Station) Close() error { return errors.Join(s.Lease.Close(), s.Store.Close()) }
+
+// Prepare is to be called before the search is made.
+func (s *Station) Prepare(machine vm.Config, seed uint64) (err error) {
+	if s.kernel, _, err = Identify(machine); err != nil {
+		return err
+	}
+	if s.Kind != store.Fuzz {
+		counts, err := s.Store.Counts(s.Kind, s.kernel.BuildID)
+		if err != nil {
+			return err
+		}
+		s.census = cover.NewCensus(counts.Hits, counts.Inputs)
+	}
+	s.Watch = watch.New(time.Now, s.census)
+	s.last = status.Status{Search: string(s.Kind), Release: s.kernel.Release, BuildID: s.kernel.BuildID, Seed: seed}
+	return nil
+}
+
+// Attend runs a search, and keeps its status in the store. That the status cannot be stored does not end it.
+func (s *Station) Attend(ctx context.Context, search Search) error {
+	s.last.Started = time.Now().Truncate(time.Millisecond)
+	complain := true
+	record := func(withDetails bool) {
+		if err := s.record(search, withDetails); err != nil && complain {
+			complain = false
+			s.Note(fmt.Sprintf("The dashboard is not up to date: %v", err))
+		}
+	}
+	done := make(chan struct{})
+	var recording sync.WaitGroup
+	recording.Go(func() {
+		for n, ticks := 0, time.Tick(status.Every); ; n++ {
+			record(n%detailsEvery == 0 || s.last.Seconds < detailsEvery*status.Every.Seconds())
+			select {
+			case <-ticks:
+			case <-done:
+				return
+			}
+		}
+	})
+	err := search.Run(ctx)
+	close(done)
+	recording.Wait()
+	if s.last.Over = true; err != nil && ctx.Err() == nil {
+		s.last.Failure = err.Error()
+	}
+	record(true)
+	return err
+}
+
+func (s *Station) record(search Search, withDetails bool) (err error) {
+	now, blocks := &s.last, s.last.Blocks
+	search.Describe(now)
+	s.Watch.Describe(now)
+	if now.Time = time.Now().Truncate(time.Millisecond); now.Blocks > blocks || now.Grew.IsZero() {
+		now.Grew = now.Time
+	}
+	if withDetails {
+		err = s.recordDetails(search)
+	}
+	var unknown error
+	now.FreeBytes, unknown = s.Store.FreeBytes()
+	return cmp.Or(err, unknown, s.Store.SetStatus(now))
+}
+
+func (s *Station) recordDetails(search Search) error {
+	var d status.Details
+	search.Detail(&d)
+	// The calls that load an eBPF program are no descriptions of the user's.
+	if s.Kind != store.BPF {
+		calls := s.Watch.Calls()
+		for _, c := range d.Calls {
+			if _, made := calls[c.Name]; !made {
+				calls[c.Name] = c
+			}
+		}
+		d.Calls = slices.SortedFunc(maps.Values(calls), func(a, b status.Call) int { return cmp.Compare(a.Name, b.Name) })
+	}
+	s.last.FailingCalls = len(slices.DeleteFunc(slices.Clone(d.Calls), func(c status.Call) bool { return !c.AlwaysFails() }))
+	if d.Focus != nil {
+		s.last.Focus = &d.Focus.Tally
+	}
+	if s.census != nil {
+		var counts store.Counts
+		counts.Hits, counts.Inputs = s.census.Export()
+		if err := s.Store.SetCounts(s.Kind, s.kernel, counts); err != nil {
+			return err
+		}
+	}
+	return s.Store.SetDetails(s.Kind, &d)
+}

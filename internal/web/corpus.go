@@ -1,0 +1,125 @@
+package web
+
+import (
+	"cmp"
+	"maps"
+	"math/bits"
+	"slices"
+	"strings"
+
+	"github.com/quern-fuzz/quern/internal/cover"
+	"github.com/quern-fuzz/quern/internal/mutate"
+	"github.com/quern-fuzz/quern/internal/store"
+	"github.com/quern-fuzz/quern/internal/userinput"
+	"github.com/quern-fuzz/quern/prog"
+)
+
+const inputsAPage = 25
+
+type corpusView struct {
+	Total   int     `json:"total"`
+	Origins []share `json:"origins"`
+	// Mutators have those with the most new blocks first.
+	Mutators []mutator `json:"mutators"`
+	// Hits and Inputs are distributions over the covered blocks.
+	Hits     histogram     `json:"hits"`
+	Inputs   histogram     `json:"inputs"`
+	Programs []store.Entry `json:"programs"`
+	Paging
+}
+
+type mutator struct {
+	Name string `json:"name"`
+	mutate.Yield
+}
+
+// A histogram has a bucket for each power of four, up to the last that has a block.
+type histogram []bucket
+
+type bucket struct {
+	From   uint64 `json:"from"`
+	Blocks int    `json:"blocks"`
+}
+
+func histogramOf(ranking cover.Ranking, count func(cover.Ranked) uint64) histogram {
+	h := histogram{}
+	for _, b := range ranking {
+		i := (bits.Len64(max(count(b), 1)) - 1) / 2
+		for len(h) <= i {
+			h = append(h, bucket{From: 1 << (2 * len(h))})
+		}
+		h[i].Blocks++
+	}
+	return h
+}
+
+// Top returns the size of the largest bucket.
+func (h histogram) Top() int {
+	return slices.MaxFunc(h, func(a, b bucket) int { return a.Blocks - b.Blocks }).Blocks
+}
+
+// Label names the counts of a bucket.
+func (b bucket) Label() string { return short(float64(b.From)) + "–" + short(4*float64(b.From)-1) }
+
+func (d *Dashboard) corpus(r *request) (*corpusView, error) {
+	r.Title, r.Section = "Corpus", "corpus"
+	n, err := r.number("page")
+	if err = cmp.Or(err, r.needSearch()); err != nil {
+		return nil, err
+	}
+	v := &corpusView{Mutators: []mutator{}, Paging: Paging{Page: max(n, 1)}}
+	origins, err := d.Store.Origins(r.Search.Kind)
+	if err != nil {
+		return nil, err
+	}
+	for _, count := range origins {
+		v.Total += count
+	}
+	yields := r.Search.Status.Mutators
+	for _, name := range slices.Sorted(maps.Keys(yields)) {
+		v.Mutators = append(v.Mutators, mutator{name, yields[name]})
+	}
+	slices.SortStableFunc(v.Mutators, func(a, b mutator) int { return cmp.Compare(b.Blocks, a.Blocks) })
+	query := store.Query{Origin: r.Query("origin"), Has: strings.TrimSpace(r.Query("q")), Skip: (v.Page - 1) * inputsAPage, Limit: inputsAPage + 1}
+	if v.Programs, err = d.Store.Browse(r.Search.Kind, query); err != nil {
+		return nil, err
+	}
+	v.Origins, v.More, v.Programs = sharesOf(origins), len(v.Programs) > inputsAPage, v.Programs[:min(len(v.Programs), inputsAPage)]
+	survey, err := d.survey(r)
+	if survey != nil {
+		v.Hits = histogramOf(survey.Ranking, func(b cover.Ranked) uint64 { return b.Hits })
+		v.Inputs = histogramOf(survey.Ranking, func(b cover.Ranked) uint64 { return b.Inputs })
+	}
+	return v, err
+}
+
+// Gist returns the calls of a program, or else its first instructions.
+func (*corpusView) Gist(e store.Entry) string {
+	const most = 8
+	names := prog.CallNames([]byte(e.Text))
+	if len(names) == 0 {
+		names = slices.DeleteFunc(strings.Split(e.Text, "\n"), func(line string) bool { return line == "" || line[0] == '.' })
+	}
+	if len(names) > most {
+		names = append(names[:most], "…")
+	}
+	return strings.Join(names, " · ")
+}
+
+func (d *Dashboard) program(r *request) (*store.Entry, error) {
+	if err := r.needSearch(); err != nil {
+		return nil, err
+	}
+	found, err := d.Store.Browse(r.Search.Kind, store.Query{Hash: r.PathValue("hash"), Limit: 2})
+	if err != nil {
+		return nil, err
+	} else if len(found) != 1 {
+		return nil, userinput.Errorf("no one input has a hash that starts with %.80q", r.PathValue("hash"))
+	}
+	r.titleProgram(found[0])
+	return &found[0], nil
+}
+
+func (f *frame) titleProgram(e store.Entry) {
+	f.Title, f.Section = "Input "+e.Hash[:min(len(e.Hash), 12)], "corpus"
+}
