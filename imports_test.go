@@ -24,7 +24,7 @@ var layers = [][]string{
 	{"internal/race"},
 	{"internal/fuzz"},
 	{"internal/bench", "internal/bench/plot"},
-	{"internal/bench/peer", "internal/bench/ablate", "internal/bench/verifier", "internal/bench/races"},
+	{"internal/bench/pages", "internal/bench/peer", "internal/bench/ablate", "internal/bench/verifier", "internal/bench/races"},
 	{"cmd/quern"},
 }
 

@@ -13,7 +13,8 @@ import (
 )
 
 func newBench(out *output) *cobra.Command {
-	return group("bench", "Measure the figures that the documentation gives", newBenchFloor(out), newBenchBugs(out), newBenchPeer(out), newBenchAblate(out), newBenchBoost(out), newBenchRace(out), newBenchBPF(out))
+	return group("bench", "Measure the figures that the documentation gives", newBenchFloor(out), newBenchBugs(out), newBenchPeer(out), newBenchAblate(out), newBenchBoost(out), newBenchRace(out), newBenchBPF(out),
+		newBenchDashboard(out))
 }
 
 type floorResult struct {

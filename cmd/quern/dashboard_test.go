@@ -97,7 +97,7 @@ func TestTheDashboardOfACampaignForCrashes(t *testing.T) {
 		"markup_flags = 0, 0x400\nopenat$markup(dir const[0], file ptr[in, string[\"/dev/markup\"]], flags flags[markup_flags])\n"+
 			"openat$nothing(dir const[0], file ptr[in, string[\"/dev/markup\"]], flags const[0x10000])\n"))
 	r := startFuzz(t, "--workdir", work, "--http", taken.Addr().String(), "--module", "./testdata/markup", "--descriptions", "builtin", "--descriptions", described,
-		"--calls", "eventfd2,*$eventfd,openat$markup,openat$nothing", "--focus", "fs/eventfd.c:240-340", "--disable", "avoid", "--repro-share", "0.5")
+		"--calls", "eventfd2,read$eventfd,write$eventfd,openat$markup,openat$nothing", "--focus", "fs/eventfd.c:240-340", "--disable", "avoid", "--repro-share", "0")
 	if !r.await("is in use, so the dashboard takes another") || !r.await("The dashboard is at ") {
 		t.Fatal(&r.said)
 	}
@@ -112,6 +112,8 @@ func TestTheDashboardOfACampaignForCrashes(t *testing.T) {
 		expectText(t, b.Text("main"), "Running, with a problem", markup, "--skip-calls 'openat$markup'", "generate")
 		b.Look("overview")
 		b.Follow("#gravest a")
+		expectText(t, b.Text("#reproduction"), "No program yet")
+		quern[reproResult](t, exitDone, "repro", b.Text(".trail .mono"), "--workdir", work, "--descriptions", "builtin", "--descriptions", described, "--boots", "1")
 		b.Await(`document.querySelector('#reproduction a[href$="repro.c"]')`)
 		checkMetrics(t, url, `quern_running{search="fuzz"} 1`, `quern_findings{kind="crash",mark="open"} 1`)
 	})
@@ -120,7 +122,7 @@ func TestTheDashboardOfACampaignForCrashes(t *testing.T) {
 	}
 	// Without the crash, the other calls get their turn.
 	quern[fuzzResult](t, exitDone, "fuzz", "--workdir", work, "--http", "off", "--vms", "1", "--module", "./testdata/markup", "--descriptions", "builtin", "--descriptions", described,
-		"--calls", "eventfd2,*$eventfd,openat$nothing", "--focus", "fs/eventfd.c:240-340", "--programs", "2000", "--repro-share", "0", "--disable", "adapt")
+		"--calls", "eventfd2,read$eventfd,write$eventfd,openat$nothing", "--focus", "fs/eventfd.c:240-340", "--programs", "4000", "--repro-share", "0", "--disable", "adapt")
 	url = startServing(t, "serve", "--workdir", work)
 	t.Run("findings", func(t *testing.T) { walkFindings(t, url) })
 	t.Run("coverage", func(t *testing.T) { walkCoverage(t, url) })

@@ -17,9 +17,6 @@ import (
 	"github.com/quern-fuzz/quern/internal/watch"
 )
 
-// The details, and the counts of a search that keeps none itself, are stored with every so many statuses.
-const detailsEvery = 6
-
 // Search is a campaign of any kind.
 type Search interface {
 	// Run ends without an error at a limit, or when ctx does.
@@ -93,7 +90,7 @@ func (s *Station) Attend(ctx context.Context, search Search) error {
 	var recording sync.WaitGroup
 	recording.Go(func() {
 		for n, ticks := 0, time.Tick(status.Every); ; n++ {
-			record(n%detailsEvery == 0 || s.last.Seconds < detailsEvery*status.Every.Seconds())
+			record(n%status.DetailsEvery == 0 || s.last.Seconds < status.DetailsEvery*status.Every.Seconds())
 			select {
 			case <-ticks:
 			case <-done:
@@ -115,6 +112,14 @@ func (s *Station) record(search Search, withDetails bool) (err error) {
 	now, blocks := &s.last, s.last.Blocks
 	search.Describe(now)
 	s.Watch.Describe(now)
+	// The other searches count a restart as part of the stage that waited for it.
+	if s.Kind == store.Fuzz {
+		reboots := status.Use{Name: "reboots"}
+		for _, r := range now.Restarts {
+			reboots.Seconds += r.Seconds
+		}
+		now.Uses = byTime(append(now.Uses, reboots))
+	}
 	if now.Time = time.Now().Truncate(time.Millisecond); now.Blocks > blocks || now.Grew.IsZero() {
 		now.Grew = now.Time
 	}

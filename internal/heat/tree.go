@@ -110,7 +110,8 @@ func (t *Tree) Read(name string) (Text, error) {
 	defer root.Close()
 	// Opening a pipe would block.
 	info, err := root.Stat(rel)
-	if err != nil || !IsSource(rel) || !info.Mode().IsRegular() {
+	target, broken := filepath.EvalSymlinks(filepath.Join(top, rel))
+	if err != nil || broken != nil || !IsSource(rel) || !sourceName.MatchString(target) || !info.Mode().IsRegular() {
 		return Text{}, userinput.Errorf("%.200q is no source file of the kernel's tree", name)
 	} else if info.Size() > maxSourceSize {
 		return Text{}, userinput.Errorf("%s is larger than %d MB", name, maxSourceSize>>20)

@@ -117,7 +117,7 @@ func (a *adviser) onRestarts() {
 		case r.Finding == "":
 			a.add(true, fmt.Sprintf("%.0f%% of the time goes to reboots for this reason: %s.", 100*r.Share, r.Text))
 		default:
-			advice := a.add(true, fmt.Sprintf("%.0f%% of the time goes to reboots after this one crash: %s.", 100*r.Share, r.Text))
+			advice := a.add(true, fmt.Sprintf("%.0f%% of the time goes to reboots after this one crash: “%s”.", 100*r.Share, r.Text))
 			if advice.Finding = r.Finding; r.Call != "" && a.Search == "fuzz" {
 				advice.Remedies = []Remedy{{"Keep away from the call that it comes in with", "--skip-calls " + shellescape.Quote(r.Call)}}
 			}
@@ -125,7 +125,7 @@ func (a *adviser) onRestarts() {
 		}
 	}
 	if others >= 2*largeShare && worst.Share < largeShare {
-		a.add(true, fmt.Sprintf("%.0f%% of the time goes to reboots for many reasons, most of it for this: %s.", 100*min(others, 1), worst.Text)).Finding = worst.Finding
+		a.add(true, fmt.Sprintf("%.0f%% of the time goes to reboots for many reasons, most of it for “%s”.", 100*min(others, 1), worst.Text)).Finding = worst.Finding
 	}
 }
 

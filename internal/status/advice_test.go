@@ -66,7 +66,7 @@ func TestACostlyCrashComesFirstWithFlagsForAShell(t *testing.T) {
 	s.FailingCalls = 1
 	s.Restarts[1] = Restart{Reason: Reason{Text: "BUG: it's $(bad)", Finding: "1"}, Count: 9, Share: 0.8, Call: "write$eventfd"}
 	got := Advise(s, samples, noon)
-	if len(got) != 2 || !got[0].Grave || got[1].Grave || !strings.HasPrefix(got[0].Text, "80% of the time goes to reboots after this one crash: BUG") ||
+	if len(got) != 2 || !got[0].Grave || got[1].Grave || !strings.HasPrefix(got[0].Text, "80% of the time goes to reboots after this one crash: “BUG") ||
 		got[0].Remedies[0].Flag != `--skip-calls 'write$eventfd'` || got[0].Remedies[1].Flag != `--suppress '^BUG: it'"'"'s \$\(bad\)$'` {
 		t.Errorf("got %+v", got)
 	}

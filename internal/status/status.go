@@ -9,8 +9,11 @@ import (
 	"github.com/quern-fuzz/quern/internal/mutate"
 )
 
-// Every is how often a campaign stores its status.
-const Every = 5 * time.Second
+// Every is how often a campaign stores its status. The Details go with one in DetailsEvery.
+const (
+	Every        = 5 * time.Second
+	DetailsEvery = 6
+)
 
 // Figures are those that change all the time. Blocks and Corpus include earlier campaigns; the rest do not.
 type Figures struct {

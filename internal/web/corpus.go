@@ -3,7 +3,7 @@ package web
 import (
 	"cmp"
 	"maps"
-	"math/bits"
+	"math"
 	"slices"
 	"strings"
 
@@ -33,22 +33,27 @@ type mutator struct {
 	mutate.Yield
 }
 
-// A histogram has a bucket for each power of four, up to the last that has a block.
+// A histogram has a bucket from each of 1, 3, 10, 30 and so on, up to the last that has a block.
 type histogram []bucket
 
 type bucket struct {
-	From   uint64 `json:"from"`
-	Blocks int    `json:"blocks"`
+	From   float64 `json:"from"`
+	Below  float64 `json:"below"`
+	Blocks int     `json:"blocks"`
 }
+
+func edge(i int) float64 { return float64(1+2*(i%2)) * math.Pow10(i/2) }
 
 func histogramOf(ranking cover.Ranking, count func(cover.Ranked) uint64) histogram {
 	h := histogram{}
 	for _, b := range ranking {
-		i := (bits.Len64(max(count(b), 1)) - 1) / 2
-		for len(h) <= i {
-			h = append(h, bucket{From: 1 << (2 * len(h))})
+		i := 0
+		for ; i == 0 || float64(count(b)) >= edge(i); i++ {
+			if i == len(h) {
+				h = append(h, bucket{From: edge(i), Below: edge(i + 1)})
+			}
 		}
-		h[i].Blocks++
+		h[i-1].Blocks++
 	}
 	return h
 }
@@ -59,7 +64,7 @@ func (h histogram) Top() int {
 }
 
 // Label names the counts of a bucket.
-func (b bucket) Label() string { return short(float64(b.From)) + "–" + short(4*float64(b.From)-1) }
+func (b bucket) Label() string { return short(b.From) + "–" + short(b.Below-1) }
 
 func (d *Dashboard) corpus(r *request) (*corpusView, error) {
 	r.Title, r.Section = "Corpus", "corpus"

@@ -191,7 +191,9 @@ func (d *Dashboard) reach(r *request) (*lineView, error) {
 		return nil, userinput.Errorf("line %d of %.200q has no code in this kernel", n, name)
 	}
 	text, _ := tree.Read(name) // the programs do without
-	v.Line, v.Rows = lines[i], newListing(text.Lines, lines, r.reachOf(m, name)).rows(n-4, n+4)
+	source := newListing(text.Lines, lines, r.reachOf(m, name))
+	source.asked = n
+	v.Line, v.Rows = lines[i], source.rows(n-4, n+4)
 	for _, reach := range m.Reaching(v.Sure) {
 		found, err := d.Store.Browse(r.Search.Kind, store.Query{Hash: reach.Hash, Limit: 1})
 		if err != nil {

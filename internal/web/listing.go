@@ -20,6 +20,8 @@ type listing struct {
 	reach func(heat.Line) string
 	// anchors is set for the one listing of a page whose lines can be linked to.
 	anchors bool
+	// asked is a line to set off.
+	asked int
 }
 
 func newListing(text []string, lines []heat.Line, reach func(heat.Line) string) listing {
@@ -53,10 +55,13 @@ func (l listing) rows(first, last int) template.HTML {
 		case focus.NotInstrumented:
 			class, mark = "unseen", "?"
 		case focus.NoCode:
-			class, mark = "nocode", "no code"
+			class, mark = "nocode", "·"
 		}
 		if line.BesideRemoval {
 			class += " cut"
+		}
+		if n == l.asked {
+			class += " asked"
 		}
 		id := ""
 		if l.anchors {

@@ -62,6 +62,8 @@ func (w Word) String() string {
 	switch {
 	case !w.set:
 		return ""
+	case w.in != nil && w.in.sort == stackFrame:
+		return fmt.Sprintf("fp%+d", int64(w.n)-w.in.high)
 	case w.in != nil:
 		return fmt.Sprintf("%v%+d", w.in.sort, int64(w.n))
 	}
