@@ -242,7 +242,7 @@ func TestTheDashboardOfRacesAndVerdicts(t *testing.T) {
 	expectText(t, b.Text("main"), "wrong eBPF verdicts", "Both accept", "the solver")
 	b.Look("verifier")
 	b.Open(url + "findings/" + hunted.Findings[0].ID)
-	expectText(t, b.Text(".listing"), "The verifier's state after it", "The witness's values", "▶", "r10")
+	expectText(t, b.Text(".listing"), "The verifier's state after it", "The witness's values", "▶", "r10", "breaks the rule")
 	b.Look("unsound")
 	b.Open(url + "coverage/kernel/bpf/verifier.c")
 	expectText(t, b.Text(".source .h2, .source .h3"), "do_check(")

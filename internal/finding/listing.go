@@ -25,4 +25,6 @@ type Instruction struct {
 	Values []string `json:"values"`
 	// Disagrees is set if a value is outside what the verifier holds possible.
 	Disagrees bool `json:"disagrees"`
+	// Breaks is set where the run breaks a rule, and ends.
+	Breaks bool `json:"breaks"`
 }

@@ -58,7 +58,7 @@ func TestManagerConfig(t *testing.T) {
 			t.Errorf("%s: got %+v, %v", name, got, err)
 		}
 		wantNotes(t, notes, "does not need experimental.descriptions_mode, image, procs, snapshot, sshkey",
-			"cannot honour experimental.focus_areas, http, hub_key", "ignores are taken as suppressions", "vm.cmdline: root=/dev/sda, rw",
+			"cannot honour experimental.focus_areas, hub_key", "ignores are taken as suppressions", "vm.cmdline: root=/dev/sda, rw",
 			": -machine q35,accel=tcg, -netdev user,id=n, -device e1000,netdev=n")
 	}
 	if IsManager([]byte("# {\nkernel = 'a'")) {

@@ -46,7 +46,7 @@ func (r *rig) run(s script) {
 	}
 }
 
-func (r *rig) pass(seconds time.Duration) { r.clock = r.clock.Add(seconds * time.Second) }
+func (r *rig) pass(seconds int) { r.clock = r.clock.Add(time.Duration(seconds) * time.Second) }
 
 func (r *rig) status() (s status.Status) {
 	r.Describe(&s)

@@ -99,7 +99,7 @@ const historyFile = "history.txt"
 func filesOf(e *store.Evidence, report string) []file {
 	program, log := "repro.prog", "console.log"
 	if writeup.KindOf(e.Repro.C) != "" {
-		program = "program.s"
+		program = "repro.s"
 	}
 	if e.Kind == finding.Unsound || e.Kind == finding.Imprecise {
 		log = "verifier.log"

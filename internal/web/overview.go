@@ -4,12 +4,16 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/quern-fuzz/quern/internal/status"
 	"github.com/quern-fuzz/quern/internal/store"
 )
 
 const shortList = 5
+
+// findingsOf has what each search looks for, by the start of the kind.
+var findingsOf = map[store.Kind]struct{ kinds, name string }{store.Fuzz: {"crash", "distinct crashes"}, store.Race: {"race", "races"}, store.BPF: {"bpf", "wrong verdicts"}}
 
 type overview struct {
 	// Status is nil until a campaign has run.
@@ -55,11 +59,13 @@ func (d *Dashboard) overview(r *request) (*overview, error) {
 	if v.Series, err = r.series(samples); err != nil {
 		return nil, err
 	}
+	own := findingsOf[r.Search.Kind]
+	findings = slices.DeleteFunc(findings, func(f store.Finding) bool { return !strings.HasPrefix(string(f.Kind), own.kinds) })
 	slices.SortFunc(findings, func(a, b store.Finding) int { return a.FirstSeen.Compare(b.FirstSeen) })
 	v.Charts = []chart{
 		newChart("blocks", "Coverage", "blocks", pointsOf(v.Series, func(s status.Sample) float64 { return float64(s.Blocks) })),
 		newChart("speed", "Speed", "programs a second", speedOf(v.Series)),
-		newChart("found", "Findings", "in all", pointsOf(v.Series, func(s status.Sample) float64 {
+		newChart("found", "Findings", own.name, pointsOf(v.Series, func(s status.Sample) float64 {
 			n, _ := slices.BinarySearchFunc(findings, s, func(f store.Finding, s status.Sample) int { return cmp.Or(f.FirstSeen.Compare(s.Time), -1) })
 			return float64(n)
 		})),

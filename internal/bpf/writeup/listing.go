@@ -8,6 +8,7 @@ import (
 	"github.com/quern-fuzz/quern/internal/bpf/interp"
 	"github.com/quern-fuzz/quern/internal/bpf/isa"
 	"github.com/quern-fuzz/quern/internal/bpf/judge"
+	"github.com/quern-fuzz/quern/internal/bpf/rules"
 	"github.com/quern-fuzz/quern/internal/bpf/vlog"
 	"github.com/quern-fuzz/quern/internal/finding"
 )
@@ -58,7 +59,7 @@ func factsOf(step *vlog.Step) []string {
 func (c Case) run(lines map[int]*finding.Instruction, at *vlog.Step) {
 	var last *finding.Instruction
 	var before interp.Registers
-	interp.Run(c.Program, interp.Options{Choose: interp.Given(c.Witness), Steps: maxListedSteps, Watch: func(pc int, regs *interp.Registers) bool {
+	out := interp.Run(c.Program, interp.Options{Choose: interp.Given(c.Witness), Steps: maxListedSteps, Watch: func(pc int, regs *interp.Registers) bool {
 		if last != nil {
 			at = stepAfter(at, pc)
 			compare(last, at, &before, regs)
@@ -68,6 +69,9 @@ func (c Case) run(lines map[int]*finding.Instruction, at *vlog.Step) {
 		// Later passes of a loop would overwrite the evidence.
 		return last.Passes == 1 || !last.Disagrees
 	}})
+	if last != nil {
+		last.Breaks = out.Fate == rules.Broke
+	}
 }
 
 func stepAfter(step *vlog.Step, pc int) *vlog.Step {
