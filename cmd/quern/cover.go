@@ -93,7 +93,7 @@ func newCover(out *output) *cobra.Command {
 			if r.Focus != nil {
 				verdicts = r.Focus.Report
 			}
-			if err := files.write(cmd.Context(), s, db, kind, verdicts); err != nil {
+			if err := files.write(cmd.Context(), out, s, db, kind, verdicts); err != nil {
 				return err
 			}
 		}

@@ -25,12 +25,15 @@ func (f coverFiles) check() error {
 }
 
 // write takes the verdicts of the last campaign's focus if it is given none.
-func (f coverFiles) write(ctx context.Context, s *settings, db *store.Store, kind store.Kind, verdicts *focus.Report) error {
+func (f coverFiles) write(ctx context.Context, out *output, s *settings, db *store.Store, kind store.Kind, verdicts *focus.Report) error {
 	pages := s.newDashboard(db)
 	defer pages.Close()
 	m, err := pages.Map(ctx, kind)
 	if err != nil {
 		return err
+	}
+	if warning := m.Warning(); warning != "" {
+		out.note(warning)
 	}
 	if f.LCOV != "" {
 		file, err := os.Create(f.LCOV)
@@ -44,9 +47,9 @@ func (f coverFiles) write(ctx context.Context, s *settings, db *store.Store, kin
 	if f.HTML == "" {
 		return nil
 	}
-	details, err := db.Details(kind)
+	stored, err := db.Focus(kind)
 	if err != nil {
 		return err
 	}
-	return pages.Export(ctx, f.HTML, kind, cmp.Or(verdicts, details.Focus))
+	return pages.Export(ctx, f.HTML, kind, cmp.Or(verdicts, stored))
 }

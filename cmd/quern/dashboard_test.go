@@ -218,6 +218,9 @@ func checkCoverFiles(t *testing.T, url, work string) {
 		t.Errorf("the focus has %+v, and the heat map %+v", judged.Focus.Tally, file.Tally)
 	}
 
+	if _, err := os.Stat(filepath.Join(pages, "coverage/fs/ext4/resize.c.html")); err == nil {
+		t.Error("a file that has never run has a page")
+	}
 	b := webtest.Start(t)
 	b.Open("file://" + pages + "/index.html")
 	b.Follow(`td a[href$="/fs.html"]`)

@@ -48,6 +48,16 @@ func moduleNames(modules []kernel.Module) []string {
 	return names
 }
 
+func (e *evidence) symbolize(db *store.Store, explainer *explain.Explainer) (x explain.Explanation, err error) {
+	if e.Race != nil {
+		x = explainer.At(e.Race.Accesses[0].At, e.Seen.Report.Text)
+	} else if x, err = fuzz.Explain(explainer, e.Kind, e.Seen.Report); err != nil {
+		return x, err
+	}
+	_ = db.SetExplanation(e.ID, e.Seen.Kernel.BuildID, x) // for the dashboard; the directory may be another user's
+	return x, nil
+}
+
 // explain symbolizes the best report, or else returns one that was symbolized when it came.
 func (e *evidence) explain(db *store.Store) (explain.Explanation, error) {
 	bare := explain.Explanation{Report: e.Seen.Report.Text, Maintainers: []string{}, Lists: []string{}, Notes: []string{}}
@@ -57,13 +67,14 @@ func (e *evidence) explain(db *store.Store) (explain.Explanation, error) {
 	k, gone := e.kernel()
 	if gone = cmp.Or(gone, e.checkModules()); gone == nil {
 		explainer, err := explain.Open(k, e.Seen.Machine.Modules...)
-		if gone = err; err == nil && e.Race != nil {
-			return explainer.At(e.Race.Accesses[0].At, bare.Report), nil
-		} else if err == nil {
-			return fuzz.Explain(explainer, e.Kind, e.Seen.Report)
+		if gone = err; err == nil {
+			return e.symbolize(db, explainer)
 		}
 	}
 	stored, found, err := db.Explanation(e.ID, e.Seen.Kernel.BuildID)
+	if e.Race != nil {
+		stored.Report = bare.Report
+	}
 	if !found && e.Kind != finding.Crash {
 		return bare, nil
 	} else if !found {

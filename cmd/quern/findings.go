@@ -69,7 +69,7 @@ func newFindingsMark(out *output) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "mark ID known|fixed|open",
 		Short:   "Say that a finding has been dealt with",
-		Long:    "The dashboard lists only the open findings at first. One that is fixed and is seen again is marked as returned.",
+		Long:    "The dashboard lists only the open findings at first. One that is fixed and is then seen on another build is marked as returned.",
 		Example: "  quern findings mark 3f9a known",
 		Args:    cobra.ExactArgs(2),
 	}

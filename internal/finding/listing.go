@@ -19,8 +19,8 @@ type Instruction struct {
 	Text string `json:"text"`
 	// Verifier is what the verifier holds of the registers after it, on the path of the run, or else on its last path.
 	Verifier []string `json:"verifier"`
-	// Passes counts the times that the run came here. Values are of the registers that it changed or that
-	// Verifier names, after the last.
+	// Passes counts the times that the run came here, up to the first that disagrees. Values are of the
+	// registers that it changed or that Verifier names, after the last of those.
 	Passes int      `json:"passes"`
 	Values []string `json:"values"`
 	// Disagrees is set if a value is outside what the verifier holds possible.

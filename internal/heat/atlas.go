@@ -22,6 +22,8 @@ import (
 type Atlas struct {
 	// Files are sorted by name.
 	Files []Sheet
+	// Changed counts those that were newer than the build when they were read.
+	Changed int
 }
 
 // Sheet is the lines of one file that get a verdict.
@@ -80,13 +82,13 @@ const (
 
 // Atlas takes some tens of seconds the first time, and is then cached.
 func (t *Tree) Atlas() (*Atlas, error) {
-	dir, err := cachedir.Path("lines")
-	if err != nil {
-		return nil, err
-	}
+	// Without a cache it only takes longer.
+	dir, noCache := cachedir.Path("lines")
 	path := filepath.Join(dir, filepath.Base(t.BuildID)+atlasSuffix)
-	if a, err := readAtlas(path); err == nil {
-		return a, nil
+	if noCache == nil {
+		if a, err := readAtlas(path); err == nil {
+			return a, nil
+		}
 	}
 	// The debug information is larger than all the rest of a campaign.
 	defer debug.FreeOSMemory()
@@ -101,15 +103,17 @@ func (t *Tree) Atlas() (*Atlas, error) {
 			sheet.add(l)
 		}
 		if sheet.Name != "" && len(sheet.Blocks) > 0 {
-			a.Files = append(a.Files, sheet)
+			if a.Files = append(a.Files, sheet); t.isChanged(sheet.Name) {
+				a.Changed++
+			}
 		}
 	}
 	slices.SortFunc(a.Files, func(a, b Sheet) int { return strings.Compare(a.Name, b.Name) })
-	// Without the source, braces and comments cannot be told from code.
-	if t.Kernel.Source == "" {
-		return a, nil
+	// It takes the right source to tell braces and comments from code.
+	if noCache == nil && t.Kernel.Source != "" && a.Changed == 0 {
+		_ = a.write(path)
 	}
-	return a, a.write(path)
+	return a, nil
 }
 
 func readAtlas(path string) (*Atlas, error) {

@@ -97,7 +97,7 @@ func TestFromClaimsToLCOV(t *testing.T) {
 	}
 	path, generated := filepath.Join(t.TempDir(), "atlas"), sheet
 	generated.Name = "include/generated/a.h"
-	must(0, (&Atlas{[]Sheet{sheet, generated}}).write(path))
+	must(0, (&Atlas{Files: []Sheet{sheet, generated}}).write(path))
 	m := NewMap(survey, smallTree(t), must(readAtlas(path)))
 	if got, want := m.Children("")[0], (Entry{"fs", true, Total{focus.Tally{Reached: 2, NotReached: 2, NotCompiled: 1, NotInstrumented: 1}, 1}}); got != want {
 		t.Errorf("got %+v", got)

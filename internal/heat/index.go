@@ -1,7 +1,6 @@
 package heat
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -42,16 +41,17 @@ func NewIndex(kind store.Kind, buildID string) *Index {
 }
 
 func (x *Index) update(ctx context.Context, db *store.Store) error {
-	var claim int64
 	var names []string
 	last, err := db.Coverings(x.kind, x.buildID, x.after, func(c store.Covering) error {
-		if c.Claim != claim {
-			claim, names = c.Claim, prog.CallNames(c.Text)
+		if c.Text != nil {
+			names = prog.CallNames(c.Text)
 		}
 		x.mu.Lock()
 		defer x.mu.Unlock()
 		if c.Call < len(names) {
-			x.byCall[names[c.Call]] = cmp.Or(x.byCall[names[c.Call]], roaring.New())
+			if x.byCall[names[c.Call]] == nil {
+				x.byCall[names[c.Call]] = roaring.New()
+			}
 			x.byCall[names[c.Call]].Or(c.Blocks)
 		}
 		c.Blocks.AndNot(&x.full)
@@ -104,8 +104,9 @@ type Survey struct {
 	// Rare is the count of the commonest block that is rare.
 	Rare        cover.Count
 	RarePercent float64
-	// ByCall counts the blocks that each call reaches in the corpus.
-	ByCall map[string]int
+	// Claimed counts the blocks that the corpus reaches, and ByCall those that each call does.
+	Claimed int
+	ByCall  map[string]int
 
 	ran, common roaring.Bitmap
 }
@@ -139,6 +140,7 @@ func (x *Index) Survey(ctx context.Context, db *store.Store, rarePercent float64
 	}
 	x.mu.Unlock()
 	all := s.Census.Rank(counted)
+	s.Claimed = len(claimed)
 	if s.Ranking = all; len(claimed) > 0 && len(counted) > 0 {
 		// Inputs that are newer than the counts would make all that is rare.
 		s.Ranking = slices.DeleteFunc(s.Census.Rank(claimed), func(b cover.Ranked) bool { return b.Count == cover.Count{} })

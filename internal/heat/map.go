@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/RoaringBitmap/roaring/v2"
+	"github.com/dustin/go-humanize/english"
 
 	"github.com/quern-fuzz/quern/internal/cover"
 	"github.com/quern-fuzz/quern/internal/focus"
@@ -82,6 +83,14 @@ func NewMap(s *Survey, t *Tree, a *Atlas) *Map {
 		m.entries[""].merge(total)
 	}
 	return m
+}
+
+// Warning is empty unless the source has changed since the build.
+func (m *Map) Warning() string {
+	if m.atlas.Changed == 0 {
+		return ""
+	}
+	return english.Plural(m.atlas.Changed, "source file is", "source files are") + " newer than the kernel that was run, so some lines may be counted wrongly."
 }
 
 // Parent returns the directory of an entry.

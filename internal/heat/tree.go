@@ -97,9 +97,16 @@ type Text struct {
 	Changed bool
 }
 
+func (t *Tree) isChanged(name string) bool {
+	top, rel, built := t.locate(name)
+	source, err := os.Stat(filepath.Join(top, rel))
+	product, gone := os.Stat(built)
+	return top != "" && err == nil && gone == nil && source.ModTime().After(product.ModTime())
+}
+
 // Read refuses whatever is no source file inside the tree, links that lead out of it too.
 func (t *Tree) Read(name string) (Text, error) {
-	top, rel, built := t.locate(name)
+	top, rel, _ := t.locate(name)
 	if top == "" {
 		return Text{}, userinput.Errorf("%s has no link named source to the kernel's tree", t.Kernel.Dir)
 	}
@@ -117,6 +124,5 @@ func (t *Tree) Read(name string) (Text, error) {
 		return Text{}, userinput.Errorf("%s is larger than %d MB", name, maxSourceSize>>20)
 	}
 	content, err := root.ReadFile(rel)
-	product, gone := os.Stat(built)
-	return Text{strings.Split(strings.TrimSuffix(string(content), "\n"), "\n"), gone == nil && info.ModTime().After(product.ModTime())}, err
+	return Text{strings.Split(strings.TrimSuffix(string(content), "\n"), "\n"), t.isChanged(name)}, err
 }

@@ -124,8 +124,8 @@ func (a *adviser) onRestarts() {
 			advice.Remedies = append(advice.Remedies, Remedy{"Suppress it, which saves its reproduction but not the reboots, with", "--suppress " + shellescape.Quote("^"+regexp.QuoteMeta(r.Text)+"$")})
 		}
 	}
-	if others >= 2*largeShare && worst.Share < largeShare {
-		a.add(true, fmt.Sprintf("%.0f%% of the time goes to reboots for many reasons, most of it for “%s”.", 100*min(others, 1), worst.Text)).Finding = worst.Finding
+	if others >= 2*largeShare {
+		a.add(true, fmt.Sprintf("%.0f%% of the time goes to reboots for several reasons, the largest part for “%s”.", 100*min(others, 1), worst.Text)).Finding = worst.Finding
 	}
 }
 

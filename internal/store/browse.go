@@ -1,7 +1,9 @@
 package store
 
 import (
+	"cmp"
 	"database/sql"
+	"math"
 	"time"
 
 	"github.com/RoaringBitmap/roaring/v2"
@@ -11,6 +13,8 @@ import (
 
 // Entry is an input as a list shows it.
 type Entry struct {
+	// Number is higher for a newer one.
+	Number int64     `json:"number"`
 	Hash   string    `json:"hash"`
 	Origin string    `json:"origin"`
 	Added  time.Time `json:"added"`
@@ -21,29 +25,31 @@ type Entry struct {
 type Query struct {
 	// Hash is the start of one, and Has is any part of the text.
 	Hash, Origin, Has string
-	Skip, Limit       int
+	// Before and After bound the numbers.
+	Before, After int64
+	Limit         int
 }
 
 // Browse returns inputs, newest first.
 func (s *Store) Browse(kind Kind, q Query) ([]Entry, error) {
 	// Without the plus, SQLite sorts all the inputs of the kind.
-	where := `+kind = ?1`
+	where := `+kind = ?1 AND rowid > ?6 AND rowid < ?7`
 	switch {
 	case q.Hash != "":
-		where = `kind = ?1 AND hash >= ?2 AND hash < ?2 || 'g'`
+		where = `kind = ?1 AND hash >= ?2 AND hash < ?2 || 'g' AND +rowid > ?6 AND +rowid < ?7`
 	case q.Origin != "":
-		where = `kind = ?1 AND origin = ?3`
+		where = `kind = ?1 AND origin = ?3 AND rowid > ?6 AND rowid < ?7`
 	}
 	all := []Entry{}
 	err := s.each(func(rows *sql.Rows) error {
 		var e Entry
 		var added int64
-		err := rows.Scan(&e.Hash, &e.Origin, &added, &e.Text)
+		err := rows.Scan(&e.Number, &e.Hash, &e.Origin, &added, &e.Text)
 		e.Added = time.Unix(added, 0)
 		all = append(all, e)
 		return err
-	}, `SELECT hash, origin, added, text FROM inputs WHERE `+where+` AND (?4 = '' OR instr(text, CAST(?4 AS BLOB))) ORDER BY rowid DESC LIMIT ?5 OFFSET ?6`,
-		kind, q.Hash, q.Origin, q.Has, q.Limit, q.Skip)
+	}, `SELECT rowid, hash, origin, added, text FROM inputs WHERE `+where+` AND (?4 = '' OR instr(text, CAST(?4 AS BLOB))) ORDER BY rowid DESC LIMIT ?5`,
+		kind, q.Hash, q.Origin, q.Has, q.Limit, q.After, cmp.Or(q.Before, math.MaxInt64))
 	return all, err
 }
 
@@ -61,8 +67,9 @@ func (s *Store) Origins(kind Kind) (map[string]int, error) {
 
 // Covering is the blocks of one call of a claim, in one module.
 type Covering struct {
-	Claim  int64
-	Hash   string
+	Claim int64
+	Hash  string
+	// Text is set only for the first of a claim.
 	Text   []byte
 	Call   int
 	Blocks *roaring.Bitmap
@@ -80,18 +87,18 @@ func (s *Store) Coverings(kind Kind, buildID string, after int64, visit func(Cov
 			var c Covering
 			var base cover.Block
 			var text, packed sql.RawBytes
-			var blocks union[cover.Block]
 			if err := rows.Scan(&c.Claim, &c.Hash, &text, &c.Call, &packed, &base); err != nil {
 				return err
 			}
-			if err := blocks.add(packed, base); err != nil {
-				return err
+			if c.Text, c.Blocks = text, roaring.New(); c.Blocks.UnmarshalBinary(packed) != nil || c.Blocks.Validate() != nil {
+				return errDamaged
+			} else if base != 0 {
+				c.Blocks = roaring.AddOffset(c.Blocks, uint32(base))
 			}
-			c.Text, c.Blocks = text, &blocks.all
 			return visit(c)
-		}, `SELECT id, input, text, call, blocks, coalesce(base, 0) FROM claims NOT INDEXED CROSS JOIN inputs ON inputs.kind = claims.kind AND hash = input
+		}, `SELECT id, input, iif(call = 0 AND module = '', text, NULL), call, blocks, coalesce(base, 0) FROM claims NOT INDEXED CROSS JOIN inputs ON inputs.kind = claims.kind AND hash = input
 			CROSS JOIN coverage ON claim = id LEFT JOIN modules ON modules.kernel = claims.kernel AND name = module
-			WHERE id > ? AND id <= ? AND claims.kind = ? AND claims.kernel = ? ORDER BY id, call`, after, min(after+step, last), kind, buildID)
+			WHERE id > ? AND id <= ? AND claims.kind = ? AND claims.kernel = ? ORDER BY id, call, module`, after, min(after+step, last), kind, buildID)
 	}
 	return last, err
 }

@@ -60,7 +60,8 @@ func (s *Store) findings(prefix string) ([]Finding, error) {
 	}, `SELECT id, kind, title, count, first_seen, last_seen, (SELECT min(flaws) >= ?1 FROM sightings WHERE finding = findings.id),
 		state, detail, tries, calls, length(c) > 0, seconds, crashes, boots, coalesce((SELECT rarity FROM rarities WHERE finding = findings.id), 'null'),
 		coalesce((SELECT race ->> 'harm' FROM races WHERE finding = findings.id), ''),
-		coalesce((SELECT iif(mark = ?2 AND marks.count < findings.count, ?3, mark) FROM marks WHERE finding = findings.id), ?4)
+		coalesce((SELECT iif(mark = ?2 AND kernels < (SELECT count(DISTINCT kernel) FROM sightings WHERE finding = findings.id), ?3, mark)
+			 FROM marks WHERE finding = findings.id), ?4)
 		FROM findings JOIN reproductions ON finding = id WHERE substr(id, 1, length(?5)) = ?5 ORDER BY findings.rowid`, garbledFlaw, Fixed, Returned, Unmarked, prefix)
 	for i := range all {
 		if p := &all[i].Reproduction; p.State == Running && s.isAbandoned(all[i].ID) {

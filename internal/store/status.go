@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"database/sql"
 	"encoding/json"
 	"math/bits"
@@ -8,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/quern-fuzz/quern/internal/focus"
 	"github.com/quern-fuzz/quern/internal/status"
 )
 
@@ -48,24 +50,36 @@ func (s *Store) Samples(kind Kind) ([]status.Sample, error) {
 
 // SetDetails replaces those of a search.
 func (s *Store) SetDetails(kind Kind, d *status.Details) error {
-	text, err := json.Marshal(d)
-	if err != nil {
+	calls, err := json.Marshal(d.Calls)
+	verdicts, failed := json.Marshal(d.Focus)
+	if err = cmp.Or(err, failed); err != nil {
 		return err
 	}
-	packed := packer.EncodeAll(text, nil)
-	return s.write(func(w *writer) { w.exec(`INSERT OR REPLACE INTO details VALUES (?, ?)`, kind, packed) })
+	calls, verdicts = packer.EncodeAll(calls, nil), packer.EncodeAll(verdicts, nil)
+	return s.write(func(w *writer) { w.exec(`INSERT OR REPLACE INTO details VALUES (?, ?, ?)`, kind, calls, verdicts) })
 }
 
-// Details returns empty ones if there are none.
-func (s *Store) Details(kind Kind) (*status.Details, error) {
-	d := &status.Details{}
-	return d, s.eachBlob(func(packed []byte) error {
-		text, err := unpacker.DecodeAll(packed, nil)
-		if err != nil {
-			return err
-		}
-		return json.Unmarshal(text, d)
-	}, `SELECT details FROM details WHERE kind = ?`, kind)
+func detail[T any](s *Store, column string, kind Kind) (v T, err error) {
+	var packed []byte
+	err = s.each(func(rows *sql.Rows) error { return rows.Scan(&packed) }, `SELECT `+column+` FROM details WHERE kind = ?`, kind)
+	if err != nil || packed == nil {
+		return v, err
+	}
+	text, err := unpacker.DecodeAll(packed, nil)
+	if err == nil {
+		err = json.Unmarshal(text, &v)
+	}
+	return v, s.explain(err)
+}
+
+// Calls returns those of the details.
+func (s *Store) Calls(kind Kind) ([]status.Call, error) {
+	return detail[[]status.Call](s, "calls", kind)
+}
+
+// Focus returns that of the details, or nil.
+func (s *Store) Focus(kind Kind) (*focus.Report, error) {
+	return detail[*focus.Report](s, "focus", kind)
 }
 
 // FreeBytes returns the room on the work directory's disk.

@@ -6,6 +6,7 @@ import (
 
 	"github.com/quern-fuzz/quern/internal/cover"
 	"github.com/quern-fuzz/quern/internal/finding"
+	"github.com/quern-fuzz/quern/internal/focus"
 	"github.com/quern-fuzz/quern/internal/status"
 	"github.com/quern-fuzz/quern/internal/userinput"
 	"github.com/quern-fuzz/quern/prog"
@@ -16,7 +17,7 @@ var (
 		Search: string(Fuzz), Release: oldKernel.Release, Sample: status.Sample{Started: noon.UTC(), Time: noon.UTC(), Figures: status.Figures{Seconds: 5, Programs: 100}},
 		VMs: []status.VM{{State: status.Idle, Restarts: 1, Last: status.Reason{Text: crash.Title, Finding: crash.ID}}},
 	}
-	someDetails = status.Details{Calls: []status.Call{{Name: "close", Made: 3, Errors: []status.Error{{Name: "EBADF", Count: 3}}}}}
+	someDetails = status.Details{Calls: []status.Call{{Name: "close", Made: 3, Errors: []status.Error{{Name: "EBADF", Count: 3}}}}, Focus: &focus.Report{Inputs: 2}}
 	someListing = finding.Listing{PC: 1, Lines: []finding.Instruction{{Text: "exit", Verifier: []string{"r0=1"}}}}
 	raceCounts  = Counts{cover.Hits{16: 7}, cover.Inputs{}, map[cover.Signal]uint64{}}
 )
@@ -37,22 +38,24 @@ func verifyStatus(t *testing.T, dir string) {
 	equal(t, must(s.Status(Fuzz)), &someStatus)
 	equal(t, must(s.Status(BPF)), nil)
 	equal(t, must(s.Samples(Fuzz)), []status.Sample{someStatus.Sample})
-	equal(t, must(s.Details(Fuzz)), &someDetails)
+	equal(t, must(s.Calls(Fuzz)), someDetails.Calls)
+	equal(t, must(s.Focus(Fuzz)), someDetails.Focus)
 	equal(t, must(s.Evidence(crash.ID)).Listing, &someListing)
 	equal(t, must(s.Finding(crash.ID)).Mark, Known)
 	equal(t, must(s.Counts(Race, oldKernel.BuildID)), raceCounts)
 	equal(t, must(s.Counts(Fuzz, oldKernel.BuildID)), someCounts)
 }
 
-func TestAFixedFindingThatIsSeenAgainHasReturned(t *testing.T) {
+func TestAFixedFindingThatIsSeenOnAnotherBuildHasReturned(t *testing.T) {
 	dir := t.TempDir()
 	populate(t, dir)
 	s := must(Open(dir))
 	defer s.Close()
 	for mark, after := range map[Mark]Mark{Unmarked: Unmarked, Known: Known, Fixed: Returned} {
 		check(t, s.SetMark(crash.ID, mark))
+		add(t, s, Sighting{Kernel: oldKernel, Report: report})
 		equal(t, must(s.Finding(crash.ID)).Mark, mark)
-		check(t, s.CountAgain(crash.ID, 1, noon))
+		add(t, s, Sighting{Kernel: Kernel{BuildID: string(mark)}, Report: report})
 		equal(t, must(s.Finding(crash.ID)).Mark, after)
 	}
 	if err := s.SetMark(crash.ID, Returned); !userinput.IsBad(err) {
@@ -87,9 +90,9 @@ func TestBrowsing(t *testing.T) {
 	populate(t, dir)
 	s := must(Open(dir))
 	defer s.Close()
-	one, two := Entry{prog.Hash(first), "generate", noon, string(first)}, Entry{prog.Hash(second), "hints", noon, string(second)}
+	one, two := Entry{1, prog.Hash(first), "generate", noon, string(first)}, Entry{2, prog.Hash(second), "hints", noon, string(second)}
 	for q, want := range map[Query][]Entry{
-		{Limit: 9}: {two, one}, {Limit: 1}: {two}, {Skip: 1, Limit: 9}: {one}, {Origin: "generate", Limit: 9}: {one}, {Hash: two.Hash[:4], Limit: 9}: {two},
+		{Limit: 9}: {two, one}, {Limit: 1}: {two}, {Before: 2, Limit: 9}: {one}, {After: 1, Limit: 9}: {two}, {Origin: "generate", Limit: 9}: {one}, {Hash: two.Hash[:4], Limit: 9}: {two},
 		{Has: "close(", Limit: 9}: {two}, {Has: "%", Limit: 9}: {}, {Has: "' OR 1 --", Limit: 9}: {},
 	} {
 		equal(t, must(s.Browse(Fuzz, q)), want)

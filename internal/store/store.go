@@ -35,6 +35,8 @@ var migrations embed.FS
 type Store struct {
 	db   *sql.DB
 	path string
+	// readOnly is set in another user's directory.
+	readOnly bool
 }
 
 // Create opens a work directory, and makes it if there is none.
@@ -81,6 +83,7 @@ func open(dir string) (*Store, error) {
 	}
 	// SQLite cannot make its log in another user's directory, and needs none to read a closed database.
 	readOnly := unix.Access(dir, unix.W_OK) != nil
+	s.readOnly = readOnly
 	if _, err := os.Stat(abs + "-wal"); readOnly && err != nil {
 		options = url.Values{"immutable": {"1"}}
 	}
@@ -102,8 +105,8 @@ var tablesAfter = []string{
 	`CREATE TEMP TABLE sketches (kernel, node, sketches); CREATE TEMP TABLE denials (kernel, misses, denied); CREATE TEMP TABLE rarities (finding, rarity);
 	CREATE TEMP TABLE loads (kernel, modules)`,
 	`CREATE TEMP TABLE races (finding, race); CREATE TEMP TABLE race_queues (kernel, queue)`,
-	`CREATE TEMP TABLE statuses (kind, status); CREATE TEMP TABLE details (kind, details); CREATE TEMP TABLE samples (kind, number, sample);
-	CREATE TEMP TABLE marks (finding, mark, count); CREATE TEMP TABLE listings (finding, listing)`,
+	`CREATE TEMP TABLE statuses (kind, status); CREATE TEMP TABLE details (kind, calls, focus); CREATE TEMP TABLE samples (kind, number, sample);
+	CREATE TEMP TABLE marks (finding, mark, kernels); CREATE TEMP TABLE listings (finding, listing)`,
 }
 
 func (s *Store) migrate(readOnly bool) error {
@@ -142,6 +145,9 @@ func (s *Store) migrate(readOnly bool) error {
 func (s *Store) lockFor(name string) *flock.Flock {
 	return flock.New(filepath.Join(filepath.Dir(s.path), name+".lock"), flock.SetPermissions(0o644))
 }
+
+// Again opens the same work directory, for reading that should keep nobody waiting.
+func (s *Store) Again() (*Store, error) { return open(filepath.Dir(s.path)) }
 
 // Close closes the database.
 func (s *Store) Close() error { return s.explain(s.db.Close()) }

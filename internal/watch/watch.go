@@ -137,6 +137,10 @@ func (w *Watch) Describe(s *status.Status) {
 		s.VMs = append(s.VMs, p.describe(w.faded))
 		p.addEndings(s.Endings)
 	}
+	// Those after the pool's own were for one experiment each.
+	if slices.ContainsFunc(s.VMs, func(vm status.VM) bool { return vm.State != status.Stopped }) {
+		s.VMs = slices.DeleteFunc(s.VMs, func(vm status.VM) bool { return vm.State == status.Stopped })
+	}
 	for _, r := range w.restarts {
 		one := r.Restart
 		// A lead of half means that the call was in three of four.

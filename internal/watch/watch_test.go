@@ -79,8 +79,11 @@ func TestStatesOfAVM(t *testing.T) {
 		r.expect(0, status.Silent)
 		// Another runner calls its VM 0 too.
 		r.run(func(job.Client) { r.expect(1, status.Booting) })
-		r.expect(1, status.Stopped)
+		if vms := r.status().VMs; len(vms) != 1 {
+			t.Errorf("got %+v", vms)
+		}
 	})
+	r.expect(0, status.Stopped)
 	r.run(func(job.Client) { r.expect(0, status.Booting) })
 }
 

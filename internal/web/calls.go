@@ -51,13 +51,13 @@ func (d *Dashboard) calls(r *request) (*callList, error) {
 	if err != nil {
 		return nil, err
 	}
-	details, err := d.Store.Details(r.Search.Kind)
+	stored, err := d.Store.Calls(r.Search.Kind)
 	if err != nil {
 		return nil, err
 	}
 	v, all, query := &callList{HasBlocks: survey != nil && len(survey.ByCall) > 0}, []call{}, r.Query("q")
 	counts := map[string]*int{"enabled": &v.Enabled, "failing": &v.Failing, "untried": &v.Untried, "disabled": &v.Disabled, "all": new(int)}
-	for _, one := range details.Calls {
+	for _, one := range stored {
 		c := call{Call: one, Failing: one.AlwaysFails()}
 		if v.HasBlocks {
 			c.Blocks = survey.ByCall[c.Name]

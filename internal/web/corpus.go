@@ -25,7 +25,8 @@ type corpusView struct {
 	Hits     histogram     `json:"hits"`
 	Inputs   histogram     `json:"inputs"`
 	Programs []store.Entry `json:"programs"`
-	Paging
+	// Next is the parameter "before" of the next part, or zero if there is none.
+	Next int64 `json:"next"`
 }
 
 type mutator struct {
@@ -68,11 +69,11 @@ func (b bucket) Label() string { return short(b.From) + "–" + short(b.Below-1)
 
 func (d *Dashboard) corpus(r *request) (*corpusView, error) {
 	r.Title, r.Section = "Corpus", "corpus"
-	n, err := r.number("page")
+	before, err := r.number("before")
 	if err = cmp.Or(err, r.needSearch()); err != nil {
 		return nil, err
 	}
-	v := &corpusView{Mutators: []mutator{}, Paging: Paging{Page: max(n, 1)}}
+	v := &corpusView{Mutators: []mutator{}}
 	origins, err := d.Store.Origins(r.Search.Kind)
 	if err != nil {
 		return nil, err
@@ -85,17 +86,38 @@ func (d *Dashboard) corpus(r *request) (*corpusView, error) {
 		v.Mutators = append(v.Mutators, mutator{name, yields[name]})
 	}
 	slices.SortStableFunc(v.Mutators, func(a, b mutator) int { return cmp.Compare(b.Blocks, a.Blocks) })
-	query := store.Query{Origin: r.Query("origin"), Has: strings.TrimSpace(r.Query("q")), Skip: (v.Page - 1) * inputsAPage, Limit: inputsAPage + 1}
-	if v.Programs, err = d.Store.Browse(r.Search.Kind, query); err != nil {
+	if v.Programs, v.Next, err = d.searchInputs(r, int64(before)); err != nil {
 		return nil, err
 	}
-	v.Origins, v.More, v.Programs = sharesOf(origins), len(v.Programs) > inputsAPage, v.Programs[:min(len(v.Programs), inputsAPage)]
+	v.Origins = sharesOf(origins)
 	survey, err := d.survey(r)
 	if survey != nil {
 		v.Hits = histogramOf(survey.Ranking, func(b cover.Ranked) uint64 { return b.Hits })
 		v.Inputs = histogramOf(survey.Ranking, func(b cover.Ranked) uint64 { return b.Inputs })
 	}
 	return v, err
+}
+
+// searchInputs stops when a page has taken long enough, and then returns what it has.
+func (d *Dashboard) searchInputs(r *request, before int64) (found []store.Entry, next int64, err error) {
+	const step = 1000
+	ctx, cancel := r.patience()
+	defer cancel()
+	q := store.Query{Origin: r.Query("origin"), Before: before, Limit: 1}
+	newest, err := d.Store.Browse(r.Search.Kind, q)
+	if found = []store.Entry{}; len(newest) == 0 {
+		return found, 0, err
+	}
+	for q.Has, q.Before = strings.TrimSpace(r.Query("q")), newest[0].Number+1; q.Before > 1; q.Before = q.After + 1 {
+		q.After, q.Limit = max(q.Before-1-step, 0), inputsAPage+1-len(found)
+		some, err := d.Store.Browse(r.Search.Kind, q)
+		if found = append(found, some...); len(found) > inputsAPage {
+			return found[:inputsAPage], found[inputsAPage-1].Number, err
+		} else if err != nil || ctx.Err() != nil && q.After > 0 {
+			return found, q.After + 1, err
+		}
+	}
+	return found, 0, nil
 }
 
 // Gist returns the calls of a program, or else its first instructions.

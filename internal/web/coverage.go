@@ -78,6 +78,9 @@ func (f *frame) placeOf(tree *heat.Tree, m *heat.Map, name string) (*place, erro
 		} else {
 			p.Notes = append(p.Notes, "This kernel has no instrumented code from this file.")
 		}
+		if warning := m.Warning(); warning != "" && p.IsDir {
+			p.Notes = append(p.Notes, warning)
+		}
 		if len(m.Ranking) == 0 {
 			p.Notes = append(p.Notes, "Nothing is counted yet. A campaign stores its counts every half minute.")
 		}

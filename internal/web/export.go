@@ -88,7 +88,7 @@ func (d *Dashboard) Export(ctx context.Context, dir string, kind store.Kind, ver
 	if err := x.prepare(); err != nil {
 		return err
 	}
-	x.Searches = []search{*x.Search}
+	x.Searches, x.up = []search{*x.Search}, "./"
 	if x.Search.Status.Focus = nil; verdicts != nil {
 		x.Search.Status.Focus = &verdicts.Tally
 		if err := export(x, "focus", "focus", func(f *frame) (*focusView, error) { return f.focusOf(verdicts, m.Tree, m), nil }); err != nil {

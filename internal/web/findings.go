@@ -83,7 +83,7 @@ func (d *Dashboard) explanation(e *store.Evidence) (explain.Explanation, error) 
 		x.Notes = []string{"The report has not been symbolized yet; 'quern findings show' does that."}
 	}
 	if e.Race != nil {
-		x.File, x.Line = e.Race.Accesses[0].At.File, e.Race.Accesses[0].At.Line
+		x.File, x.Line, x.Source = e.Race.Accesses[0].At.File, e.Race.Accesses[0].At.Line, ""
 	}
 	return x, err
 }

@@ -1,7 +1,9 @@
 package web
 
 import (
+	"cmp"
 	"html/template"
+	"net/url"
 	"slices"
 
 	"github.com/quern-fuzz/quern/internal/focus"
@@ -20,12 +22,14 @@ type focusView struct {
 	*focus.Report
 	Files []focusFile `json:"files"`
 	Notes []string    `json:"notes"`
+	tree  *heat.Tree
 }
 
 type focusFile struct {
 	Path string `json:"path"`
 	focus.Tally
 	Hunks []template.HTML `json:"-"`
+	lines []heat.Line
 }
 
 // HasFocus reports whether the last campaign for crashes had one.
@@ -38,40 +42,58 @@ func (d *Dashboard) focus(r *request) (*focusView, error) {
 	if err := r.choose(store.Fuzz); err != nil {
 		return nil, err
 	}
-	details, err := d.Store.Details(store.Fuzz)
-	if err != nil {
-		return nil, err
-	} else if details.Focus == nil || !r.HasFocus() {
+	if !r.HasFocus() {
 		return nil, userinput.Errorf("the last campaign had no --focus")
 	}
+	r.Title, r.Section = "Focus", "focus"
 	// Its links lead to the counts of the same search.
-	r.url = r.url.JoinPath()
-	r.url.RawQuery = "search=fuzz&" + r.url.RawQuery
-	r.Live = true
-	tree, err := d.tree(r.Search.past.Kernel)
-	v := r.focusOf(details.Focus, tree, nil)
-	if err != nil {
-		v.Notes = append(v.Notes, "The lines around these cannot be shown: "+err.Error())
+	f := frame{url: &url.URL{Path: "/focus", RawQuery: "search=fuzz"}}
+	r.url = &url.URL{Path: "/focus", RawQuery: "search=fuzz&" + r.url.RawQuery}
+	ctx, cancel := r.patience()
+	defer cancel()
+	s := r.Search
+	v, _, err := d.coverageOf(s).focus.get(ctx, s.version(), d.reading, func() (*focusView, error) {
+		report, err := d.Store.Focus(store.Fuzz)
+		if err != nil {
+			return nil, err
+		}
+		tree, err := d.tree(s.past.Kernel)
+		v := f.focusOf(cmp.Or(report, &focus.Report{}), tree, nil)
+		if err != nil {
+			v.Notes = append(v.Notes, "The lines around these cannot be shown: "+err.Error())
+		}
+		return v, nil
+	})
+	if v == nil {
+		r.Pending = "Reading the verdicts."
+		return &focusView{Report: &focus.Report{}}, err
 	}
-	return v, nil
+	r.Live = len(v.Lines) <= maxFocusLines
+	shown := *v
+	shown.Files = slices.Clone(v.Files)
+	for i, file := range shown.Files {
+		if file.Hunks == nil && file.Path == r.Query("file") {
+			shown.Files[i].Hunks = f.hunksOf(file.Path, file.lines, v.tree, nil)
+		}
+	}
+	return &shown, nil
 }
 
 // focusOf takes a nil tree if the kernel is gone.
 func (f *frame) focusOf(report *focus.Report, tree *heat.Tree, m *heat.Map) *focusView {
 	f.Title, f.Section = "Focus", "focus"
-	v := &focusView{Report: report, Notes: []string{}}
+	v := &focusView{Report: report, Notes: []string{}, tree: tree}
 	for rest := report.Lines; len(rest) > 0; {
-		var lines []heat.Line
 		one := focusFile{Path: rest[0].File}
 		for ; len(rest) > 0 && rest[0].File == one.Path; rest = rest[1:] {
 			one.Add(rest[0].Verdict)
-			lines = append(lines, heat.Line{Line: rest[0]})
+			one.lines = append(one.lines, heat.Line{Line: rest[0]})
 		}
 		if tree != nil {
 			one.Path = tree.Name(one.Path)
 		}
-		if len(report.Lines) <= maxFocusLines || f.Query("file") == one.Path {
-			one.Hunks = f.hunksOf(one.Path, lines, tree, m)
+		if len(report.Lines) <= maxFocusLines {
+			one.Hunks = f.hunksOf(one.Path, one.lines, tree, m)
 		}
 		v.Files = append(v.Files, one)
 	}

@@ -62,7 +62,7 @@ func (c collector) Collect(to chan<- prometheus.Metric) {
 		if samples, err = c.Store.Samples(s.Kind); err != nil {
 			break
 		}
-		c.collectSearch(emitter{to, prometheus.Labels{"search": string(s.Kind)}}, s.Status, samples)
+		c.collectSearch(emitter{to, prometheus.Labels{"search": string(s.Kind)}}, s, samples)
 	}
 	var findings []store.Finding
 	if err == nil {
@@ -89,14 +89,16 @@ func (c collector) Collect(to chan<- prometheus.Metric) {
 	}
 }
 
-func (c collector) collectSearch(e emitter, s *status.Status, samples []status.Sample) {
-	now := c.Now()
-	grave := slices.DeleteFunc(status.Advise(s, samples, now), func(a status.Advice) bool { return !a.Grave })
+func (c collector) collectSearch(e emitter, of search, samples []status.Sample) {
+	s, now := of.Status, c.Now()
+	grave := slices.DeleteFunc(status.Advise(s, samples, now), func(a status.Advice) bool { return !a.Grave || s.State(now) == status.Ended })
 	e.with("release", s.Release).with("build_id", s.BuildID).gauge("kernel_info", "The kernel of the last campaign.", 1)
 	e.gauge("running", "Whether the campaign is running.", map[bool]float64{true: 1}[s.State(now) == status.Running])
-	e.gauge("problems", "What the overview says is wrong.", float64(len(grave)))
+	e.gauge("problems", "What the overview says is wrong with a campaign that has not ended in order.", float64(len(grave)))
 	e.gauge("status_timestamp_seconds", "When the campaign last stored its status.", float64(s.Time.Unix()))
-	e.gauge("covered_blocks", "Blocks that the corpus reaches.", float64(s.Blocks))
+	if !of.isMadeUp {
+		e.gauge("covered_blocks", "Blocks that the corpus reaches.", float64(s.Blocks))
+	}
 	e.gauge("corpus_inputs", "Inputs in the corpus.", float64(s.Corpus))
 	e.gauge("queued_candidates", "Candidates that wait for triage or for a schedule.", float64(s.Queued))
 	e.gauge("failing_calls", "Calls that never succeed.", float64(s.FailingCalls))

@@ -51,7 +51,14 @@ func (d *Dashboard) overview(r *request) (*overview, error) {
 	if err != nil {
 		return nil, err
 	}
-	v.Status = r.Search.Status
+	if v.Status = r.Search.Status; r.Search.isMadeUp {
+		survey, err := d.survey(r)
+		if err != nil {
+			return nil, err
+		} else if survey != nil {
+			v.Status.Blocks = survey.Claimed
+		}
+	}
 	v.State, v.Advice = v.Status.State(r.Now), status.Advise(v.Status, samples, r.Now)
 	if i := slices.IndexFunc(open, func(f store.Finding) bool { return f.Mark == store.Returned }); i >= 0 {
 		v.Advice = append(v.Advice, status.Advice{Text: "A finding that was marked as fixed has come back: " + open[i].Title + ".", Finding: open[i].ID})
@@ -70,8 +77,8 @@ func (d *Dashboard) overview(r *request) (*overview, error) {
 			return float64(n)
 		})),
 	}
-	if v.Charts[2].Value = float64(len(findings)); len(v.Series) == 0 {
-		v.Charts[0].Value, v.Charts[1].Value = float64(v.Status.Blocks), float64(v.Status.Programs)/max(v.Status.Seconds, 1)
+	if v.Charts[0].Value, v.Charts[2].Value = float64(v.Status.Blocks), float64(len(findings)); len(v.Series) == 0 {
+		v.Charts[1].Value = float64(v.Status.Programs) / max(v.Status.Seconds, 1)
 	}
 	return v, nil
 }

@@ -21,6 +21,8 @@ type search struct {
 	past store.Past
 	// Status is never nil.
 	Status *status.Status
+	// isMadeUp is set if no campaign has stored it, and it then lacks the blocks.
+	isMadeUp bool
 }
 
 // searches returns those that have run.
@@ -36,7 +38,7 @@ func (d *Dashboard) searches() (all []search, err error) {
 			return nil, err
 		}
 		// Older versions and benchmarks store none.
-		if s.Status == nil || s.Status.Started.Before(s.past.Started) {
+		if s.isMadeUp = s.Status == nil || s.Status.Started.Before(s.past.Started); s.isMadeUp {
 			if s.Status, err = d.statusOf(s); err != nil {
 				return nil, err
 			}
@@ -65,7 +67,9 @@ type frame struct {
 	// Live pages refresh themselves. Pending says what is still being worked out, and the page loads again when that is done.
 	Live    bool
 	Pending string
-	Now     time.Time
+	// Outdated is set if newer counts than its own are being read.
+	Outdated bool
+	Now      time.Time
 	// Search is nil until a campaign has run.
 	Search   *search
 	Searches []search
@@ -127,7 +131,7 @@ func (f frame) oneOf(name string, allowed ...string) (string, error) {
 
 // number returns a parameter that counts from 1, or 0 if there is none.
 func (f frame) number(name string) (int, error) {
-	n, err := strconv.ParseUint(f.Query(name), 10, 24)
+	n, err := strconv.ParseUint(f.Query(name), 10, 30)
 	if f.Query(name) != "" && (err != nil || n == 0) {
 		return 0, badQuery("%s is a number from 1, not %.40q", name, f.Query(name))
 	}

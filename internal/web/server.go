@@ -135,6 +135,9 @@ func (g guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch {
 	case !g.knows(r.Host):
 		http.Error(w, fmt.Sprintf("This dashboard does not answer to the name %.80q; --http-host adds one.", r.Host), http.StatusForbidden)
+	// An image on another site could set the heat map's long preparation off.
+	case r.Header.Get("Sec-Fetch-Site") == "cross-site" && r.Header.Get("Sec-Fetch-Dest") != "document":
+		http.Error(w, "Other sites may only link to this dashboard.", http.StatusForbidden)
 	case !g.admits(r):
 		h.Set("WWW-Authenticate", `Basic realm="Quern"`)
 		http.Error(w, "Give the token as the password of any user, or as a bearer token.", http.StatusUnauthorized)

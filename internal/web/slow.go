@@ -65,6 +65,7 @@ type coverage struct {
 	survey  slow[heat.Survey]
 	atlas   slow[heat.Atlas]
 	heatMap slow[heat.Map]
+	focus   slow[focusView]
 }
 
 func (d *Dashboard) coverageOf(s *search) *coverage {
@@ -97,7 +98,15 @@ func detached(do func()) { go do() }
 
 func (d *Dashboard) surveyOf(ctx context.Context, s *search) (*heat.Survey, bool, error) {
 	c := d.coverageOf(s)
-	return c.survey.get(ctx, s.version(), d.reading, func() (*heat.Survey, error) { return c.index.Survey(d.ctx, d.Store, d.RarePercent) })
+	return c.survey.get(ctx, s.version(), d.reading, func() (*heat.Survey, error) {
+		// Pages would wait behind it.
+		db, err := d.Store.Again()
+		if err != nil {
+			return nil, err
+		}
+		defer db.Close()
+		return c.index.Survey(d.ctx, db, d.RarePercent)
+	})
 }
 
 func (d *Dashboard) mapOf(ctx context.Context, s *search, tree *heat.Tree) (*heat.Map, bool, error) {
@@ -122,13 +131,20 @@ func (r *request) patience() (context.Context, context.CancelFunc) {
 	return context.WithTimeout(r.Context(), patience)
 }
 
+// await does not have a whole page load again under its reader.
+func (r *request) await(hasOlder bool, why string) {
+	if r.Outdated = hasOlder; !hasOlder {
+		r.Pending = why
+	}
+}
+
 // survey is nil while it is first made.
 func (d *Dashboard) survey(r *request) (*heat.Survey, error) {
 	ctx, cancel := r.patience()
 	defer cancel()
 	survey, isFresh, err := d.surveyOf(ctx, r.Search)
 	if !isFresh {
-		r.Pending = "Reading the newest counts."
+		r.await(survey != nil, "Reading the corpus.")
 	}
 	return survey, err
 }
@@ -138,10 +154,8 @@ func (d *Dashboard) heatMap(r *request, tree *heat.Tree) (*heat.Map, error) {
 	ctx, cancel := r.patience()
 	defer cancel()
 	m, isFresh, err := d.mapOf(ctx, r.Search, tree)
-	if !isFresh && m == nil {
-		r.Pending = "Matching the counts to the kernel's lines. The first time for a build, this can take a minute."
-	} else if !isFresh {
-		r.Pending = "Reading the newest counts."
+	if !isFresh {
+		r.await(m != nil, "Matching the counts to the kernel's lines. The first time for a build, this can take a minute.")
 	}
 	return m, err
 }

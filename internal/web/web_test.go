@@ -118,8 +118,9 @@ func TestTextStaysText(t *testing.T) {
 		"/": 200, "/overview?search=bpf&range=all": 200, "/findings?q=" + query: 200, "/findings/" + crash.ID: 200, "/findings/" + race.ID: 200, "/findings/" + wrong.ID: 200,
 		"/calls?show=all": 200, "/corpus?origin=" + query: 200, "/corpus/" + prog.Hash(input): 200, "/races": 200, "/focus": 200,
 		"/coverage": 409, "/findings/" + crash.ID + "/source/fs/a.c": 409, "/" + query: 404, "/findings/" + query: 404, "/corpus/" + query: 404, "/?search=" + query: 404,
-		"/findings?kind=" + query: 400, "/calls?sort=" + query: 400, "/corpus?page=" + query: 400, "/overview?range=" + query: 400,
+		"/findings?kind=" + query: 400, "/calls?sort=" + query: 400, "/corpus?before=" + query: 400, "/overview?range=" + query: 400,
 	} {
+		get(d, "/api"+target) // which waits for what is slow
 		code, text := get(d, target)
 		if code != want || strings.Contains(text, "<x") || !strings.Contains(text, "&lt;x") || strings.Contains(text, "ZgotmplZ") || !strings.HasSuffix(text, "</html>\n") {
 			t.Errorf("%s: %d\n%s", target, code, text)
@@ -140,8 +141,9 @@ func TestEmptyAndOldWorkDirectories(t *testing.T) {
 	must(0, os.CopyFS(old, os.DirFS("../store/testdata/v1")))
 	for d, pages := range map[*Dashboard]map[string]string{
 		open(t, t.TempDir()): {"/": "No campaign has run here", "/findings": "Nothing has been found", "/calls": "no campaign has run", "/metrics": `quern_findings{kind="race",mark="open"} 0`},
-		open(t, old):         {"/": "100 programs in 2 s, and a corpus of 2", "/findings": "DROP TABLE", "/calls": "recorded no calls", "/corpus": "eventfd · close", "/coverage": "6.12.1 with the build id aa11"},
+		open(t, old):         {"/": "100 programs in 2 s, and a corpus of 2", "/overview": "<b>3</b> <span class=\"dim\">blocks", "/findings": "DROP TABLE", "/calls": "recorded no calls", "/corpus": "eventfd · close", "/coverage": "6.12.1 with the build id aa11"},
 	} {
+		get(d, "/api/corpus")
 		for target, want := range pages {
 			if _, text := get(d, target); !strings.Contains(text, want) {
 				t.Errorf("%s lacks %q:\n%s", target, want, text)
@@ -209,6 +211,8 @@ func TestTheGuard(t *testing.T) {
 		{"", "POST", mark, map[string]string{"Origin": "http://example.org"}, 403},
 		{"", "POST", mark, map[string]string{"Sec-Fetch-Site": "same-site"}, 403},
 		{"", "POST", mark, map[string]string{"Sec-Fetch-Site": "same-origin"}, 200},
+		{"", "GET", "/coverage", map[string]string{"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": "image"}, 403},
+		{"", "GET", "/", map[string]string{"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": "document"}, 200},
 		{"", "GET", mark + "?mark=known", nil, 404},
 		{token, "GET", "/metrics", nil, 401},
 		{token, "POST", mark, map[string]string{"Authorization": "Bearer " + token[1:]}, 401},

@@ -27,7 +27,7 @@ const (
 // Page is how one answers over loopback.
 type Page struct {
 	Path string `json:"path"`
-	// FirstMillis is for a server that has prepared nothing. Pending is set if the answer then lacked its counts.
+	// FirstMillis is for a server that is still preparing the heat map. Pending is set if the answer then lacked its counts.
 	FirstMillis  float64 `json:"first_ms"`
 	Pending      bool    `json:"pending_at_first"`
 	MedianMillis float64 `json:"median_ms"`
@@ -75,6 +75,8 @@ func Measure(ctx context.Context, db *store.Store, dashboard *web.Dashboard, siz
 	}
 	note("Asking for each page")
 	start := time.Now()
+	// As 'quern serve' does. What it returns comes again below.
+	go func() { _, _ = dashboard.Map(ctx, store.Fuzz) }()
 	for i := range r.Pages {
 		p := &r.Pages[i]
 		if p.FirstMillis, p.Pending, err = p.get(ctx, server.URL); err != nil {
@@ -112,7 +114,7 @@ func pagesOf(db *store.Store) ([]Page, error) {
 		all = append(all, Page{Path: path, Live: true})
 	}
 	for _, path := range []string{
-		"metrics", "calls", "corpus", "corpus?page=2000", "corpus?q=in+no+program", "corpus/" + inputs[0].Hash[:12],
+		"metrics", "calls", "corpus", "corpus?before=50000", "corpus?q=in+no+program", "corpus/" + inputs[0].Hash[:12],
 		"coverage", "coverage/include/linux", "coverage/include/linux/instrumented.h", "coverage/" + largeFile,
 	} {
 		all = append(all, Page{Path: path})
@@ -167,7 +169,11 @@ func (p *Page) measure(ctx context.Context, server string) error {
 
 func statusShare(db *store.Store) (float64, error) {
 	last, err := db.Status(store.Fuzz)
-	details, failed := db.Details(store.Fuzz)
+	details := &status.Details{}
+	var failed, unread error
+	details.Calls, failed = db.Calls(store.Fuzz)
+	details.Focus, unread = db.Focus(store.Fuzz)
+	failed = cmp.Or(failed, unread)
 	const statuses = 10 * status.DetailsEvery
 	before := cpuTime()
 	for n := 0; n < statuses && cmp.Or(err, failed) == nil; n++ {

@@ -62,12 +62,15 @@ func (c Case) run(lines map[int]*finding.Instruction, at *vlog.Step) {
 	out := interp.Run(c.Program, interp.Options{Choose: interp.Given(c.Witness), Steps: maxListedSteps, Watch: func(pc int, regs *interp.Registers) bool {
 		if last != nil {
 			at = stepAfter(at, pc)
-			compare(last, at, &before, regs)
+			// Later passes of a loop would overwrite the evidence.
+			if !last.Disagrees {
+				compare(last, at, &before, regs)
+			}
 		}
-		last, before = lines[pc], *regs
-		last.Passes++
-		// Later passes of a loop would overwrite the evidence.
-		return last.Passes == 1 || !last.Disagrees
+		if last, before = lines[pc], *regs; !last.Disagrees {
+			last.Passes++
+		}
+		return true
 	}})
 	if last != nil {
 		last.Breaks = out.Fate == rules.Broke

@@ -9,8 +9,9 @@ CREATE TABLE statuses (
 ) STRICT;
 
 CREATE TABLE details (
-	kind    TEXT PRIMARY KEY,
-	details BLOB NOT NULL
+	kind  TEXT PRIMARY KEY,
+	calls BLOB NOT NULL,
+	focus BLOB NOT NULL
 ) STRICT;
 
 -- JSON: a time series that thins out with age. A sample goes when the one with the number of its expiry comes.
@@ -23,11 +24,11 @@ CREATE TABLE samples (
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX samples_by_expiry ON samples (kind, expires);
 
--- What the user has said of a finding, and its count at that time.
+-- What the user has said of a finding, and on how many kernels it had been seen by then.
 CREATE TABLE marks (
 	finding TEXT PRIMARY KEY REFERENCES findings,
 	mark    TEXT NOT NULL,
-	count   INTEGER NOT NULL
+	kernels INTEGER NOT NULL
 ) STRICT;
 
 -- JSON: an eBPF program, with what the verifier and the witness say of each instruction.
