@@ -20,8 +20,11 @@ import (
 // DefaultFile is read from the current directory if no other is named.
 const DefaultFile = "quern.toml"
 
-// TokenVariable is the one of the environment that has the dashboard's token.
-const TokenVariable = "QUERN_HTTP_TOKEN"
+// The variables of the environment that have the tokens of the dashboard and of the cluster.
+const (
+	TokenVariable        = "QUERN_HTTP_TOKEN"
+	ClusterTokenVariable = "QUERN_CLUSTER_TOKEN"
+)
 
 const maxSize = 1 << 20
 
@@ -60,10 +63,13 @@ type Config struct {
 	HTTPHosts     []string `toml:"http_hosts"`
 	// Boost is nil for the default, which is on.
 	Boost *bool `toml:"boost"`
+	// Distil is nil for the default, which is on.
+	Distil *bool `toml:"distil"`
 	// ReproShare is nil for the default, since zero switches reproduction off.
 	ReproShare *float64 `toml:"repro_share"`
 	VM         VM       `toml:"vm"`
 	Race       Race     `toml:"race"`
+	Cluster    Cluster  `toml:"cluster"`
 	// ManagerCorpus is the corpus.db of a syzkaller manager whose file this is. Campaigns import it.
 	ManagerCorpus string `toml:"-"`
 }
@@ -90,6 +96,18 @@ type Race struct {
 	ModelURL    string   `toml:"model_url"`
 	Model       string   `toml:"model"`
 	ModelTokens uint64   `toml:"model_tokens"`
+}
+
+// Cluster is the table of that name.
+type Cluster struct {
+	URL         string `toml:"url"`
+	Campaign    string `toml:"campaign"`
+	Role        string `toml:"role"`
+	Credentials string `toml:"creds"`
+	CA          string `toml:"tls_ca"`
+	Cert        string `toml:"tls_cert"`
+	Key         string `toml:"tls_key"`
+	Replicas    uint8  `toml:"replicas"`
 }
 
 // Duration is a length of time, written as "90s" or "2h30m". It is a struct so that a bare number
@@ -121,7 +139,8 @@ func Decode(path string, text []byte) (Config, error) {
 	if err != nil {
 		return Config{}, userinput.Bad(err)
 	}
-	paths := []*string{&cfg.Kernel, &cfg.Workdir, &cfg.BenchFile, &cfg.Weights, &cfg.VM.Disk, &cfg.Base, &cfg.JUnit}
+	paths := []*string{&cfg.Kernel, &cfg.Workdir, &cfg.BenchFile, &cfg.Weights, &cfg.VM.Disk, &cfg.Base, &cfg.JUnit,
+		&cfg.Cluster.Credentials, &cfg.Cluster.CA, &cfg.Cluster.Cert, &cfg.Cluster.Key}
 	parameters := make([]string, len(cfg.Modules))
 	for i, module := range cfg.Modules {
 		if at := moduleParameter.FindStringIndex(module); at != nil {

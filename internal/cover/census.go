@@ -34,8 +34,10 @@ type Census struct {
 
 type entry struct {
 	Count
-	sketch Sketch
-	floor  uint8
+	// foreign is the part of the hits that other nodes have had.
+	foreign uint64
+	sketch  Sketch
+	floor   uint8
 }
 
 // NewCensus goes on from earlier counts.
@@ -82,19 +84,39 @@ func (c *Census) credit(in Input, blocks []*counted) {
 }
 
 // Export returns copies of what NewCensus takes.
-func (c *Census) Export() (Hits, Inputs) {
+func (c *Census) Export() (Hits, Inputs) { return c.ExportSome(func(Block) bool { return true }) }
+
+// ExportSome has only this node's own hits.
+func (c *Census) ExportSome(wanted func(Block) bool) (Hits, Inputs) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	hits, inputs := make(Hits, len(c.entries)), make(Inputs, len(c.entries))
+	hits, inputs := Hits{}, Inputs{}
 	for b, e := range c.entries {
-		if e.Hits > 0 {
-			hits[b] = e.Hits
+		if !wanted(b) {
+			continue
+		}
+		if e.Hits > e.foreign {
+			hits[b] = e.Hits - e.foreign
 		}
 		if e.Inputs > 0 {
 			inputs[b] = e.sketch
 		}
 	}
 	return hits, inputs
+}
+
+// Learn takes the counts of a whole fleet, in which this node has some of its own, for the blocks that have run here.
+// Learning the same again changes nothing.
+func (c *Census) Learn(all, own Hits, inputs Inputs) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for b, hits := range all {
+		if e := c.entries[b]; e != nil {
+			sketch, foreign := inputs[b], max(hits-min(own[b], hits), e.foreign)
+			e.sketch.Merge(&sketch)
+			e.Count, e.foreign, e.floor = Count{e.sketch.Count(), e.Hits - e.foreign + foreign}, foreign, e.sketch.floor()
+		}
+	}
 }
 
 // Of returns the count of some blocks as one: the inputs that reached any, and the hits of the one that ran most.

@@ -28,6 +28,9 @@ const (
 	Imprecise Kind = "bpf-imprecise"
 )
 
+// Kinds has them all.
+var Kinds = []Kind{Crash, Race, Unsound, Imprecise}
+
 // Rank is the kind's place in a list: what cannot hurt a kernel comes last.
 func (k Kind) Rank() int { return map[Kind]int{Unsound: -1, Race: 1, Imprecise: 2}[k] }
 

@@ -40,7 +40,8 @@ func (h Hook) Run(f finding.Finding, report string) error {
 	ctx, cancel := context.WithTimeout(context.Background(), hookTimeout)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", h.Command)
-	cmd.Env = append(os.Environ(), model.KeyVariable+"=", config.TokenVariable+"=", "QUERN_ID="+f.ID, "QUERN_KIND="+string(f.Kind), "QUERN_TITLE="+f.Title, "QUERN_WORKDIR="+h.Workdir)
+	cmd.Env = append(os.Environ(), model.KeyVariable+"=", config.TokenVariable+"=", config.ClusterTokenVariable+"=",
+		"QUERN_ID="+f.ID, "QUERN_KIND="+string(f.Kind), "QUERN_TITLE="+f.Title, "QUERN_WORKDIR="+h.Workdir)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(report), h.Output, h.Output
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }

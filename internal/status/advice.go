@@ -48,6 +48,7 @@ const (
 func Advise(s *Status, samples []Sample, now time.Time) []Advice {
 	a := adviser{Status: s, all: []Advice{}}
 	a.onState(now)
+	a.onFleet(now)
 	a.onRestarts()
 	a.onSpeed(samples)
 	a.onSearch()

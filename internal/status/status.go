@@ -64,6 +64,9 @@ type Status struct {
 	Focus        *focus.Tally `json:"focus,omitempty"`
 	Race         *Race        `json:"race,omitempty"`
 	Verifier     *Verifier    `json:"verifier,omitempty"`
+	// Link is set in a cluster, and Nodes for the status of a whole fleet.
+	Link  *Link  `json:"cluster,omitempty"`
+	Nodes []Node `json:"nodes,omitempty"`
 }
 
 // State is that of a campaign.

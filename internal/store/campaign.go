@@ -137,6 +137,8 @@ type Past struct {
 	// Started is when that began, and Last is its effort.
 	Started time.Time
 	Last    Effort
+	// Distillations counts the times that inputs may have been dropped.
+	Distillations int64
 }
 
 // Past returns what the campaigns of a kind have done.
@@ -151,5 +153,8 @@ func (s *Store) Past(kind Kind) (Past, error) {
 		return err
 	}, `SELECT started, programs, calls, seconds, build_id, release, dir
 		FROM campaigns JOIN kernels ON build_id = kernel WHERE kind = ? ORDER BY id`, kind)
+	if err == nil {
+		past.Distillations, _, err = s.Position(distillations(kind))
+	}
 	return past, err
 }

@@ -17,15 +17,18 @@ func (p Progress) IsCurrent() bool { return p.Calls > 0 && p.Detail != Supersede
 // AddRace stores a race, or better evidence of a known one. An old reproducer stays until a new one is made,
 // and so does an old report if the new has had no experiment.
 func (s *Store) AddRace(seen Sighting, r *finding.RaceReport) (f finding.Finding, isNew bool, err error) {
-	seen.Report.Text = r.Text(seen.Report.Title)
-	err = s.write(func(w *writer) {
-		id := finding.New(finding.Race, seen.Report.Title).ID
-		w.exec(`DELETE FROM sightings WHERE finding = ? AND kernel = ?`, id, seen.Kernel.BuildID)
-		w.exec(`UPDATE reproductions SET state = ?, detail = ? WHERE finding = ? AND state != ?`, Waiting, Superseded, id, Cancelled)
-		f, isNew = w.addSighting(finding.Race, seen)
-		w.exec(`INSERT INTO races VALUES (?1, ?2) ON CONFLICT DO UPDATE SET race = ?2 WHERE ?3`, id, inJSON(r), r.Harm != finding.Untested)
-	})
+	err = s.write(func(w *writer) { f, isNew = w.addRace(seen, r) })
 	return f, isNew, err
+}
+
+func (w *writer) addRace(seen Sighting, r *finding.RaceReport) (f finding.Finding, isNew bool) {
+	seen.Report.Text = r.Text(seen.Report.Title)
+	id := finding.New(finding.Race, seen.Report.Title).ID
+	w.exec(`DELETE FROM sightings WHERE finding = ? AND kernel = ?`, id, seen.Kernel.BuildID)
+	w.exec(`UPDATE reproductions SET state = ?, detail = ? WHERE finding = ? AND state != ?`, Waiting, Superseded, id, Cancelled)
+	f, isNew = w.addSighting(finding.Race, seen)
+	w.exec(`INSERT INTO races VALUES (?1, ?2) ON CONFLICT DO UPDATE SET race = ?2 WHERE ?3`, f.ID, inJSON(r), r.Harm != finding.Untested)
+	return f, isNew
 }
 
 // SetRace replaces the report of a stored race.

@@ -75,21 +75,25 @@ func (s *Store) AddSightingOf(kind finding.Kind, seen Sighting) (f finding.Findi
 	return f, isNew, err
 }
 
+// identify returns the finding that a sighting is of.
+func (w *writer) identify(kind finding.Kind, seen Sighting) (f finding.Finding, isNew bool) {
+	title := seen.Report.Title
+	isNew = !w.row(&title, `SELECT title FROM findings WHERE id = ?`, finding.New(kind, title).ID) &&
+		!w.row(&title, `SELECT title FROM aliases JOIN findings ON finding = id WHERE kernel = ? AND key = ?`, seen.Kernel.BuildID, seen.Report.Key)
+	return finding.New(kind, title), isNew
+}
+
 func (w *writer) addSighting(kind finding.Kind, seen Sighting) (f finding.Finding, isNew bool) {
-	f = finding.New(kind, seen.Report.Title)
 	kernel, key := seen.Kernel.BuildID, seen.Report.Key
 	w.addKernel(seen.Kernel)
-	var title string
-	isNew = !w.row(&title, `SELECT title FROM findings WHERE id = ?`, f.ID) &&
-		!w.row(&title, `SELECT title FROM aliases JOIN findings ON finding = id WHERE kernel = ? AND key = ?`, kernel, key)
 	flaws := 0
-	if !isNew && title != f.Title {
-		f, flaws = finding.New(f.Kind, title), otherTitleFlaw
+	if f, isNew = w.identify(kind, seen); f.Title != seen.Report.Title {
+		flaws = otherTitleFlaw
 	}
 	if seen.Report.Garbled != "" {
 		flaws |= garbledFlaw
 	}
-	w.exec(`INSERT INTO findings VALUES (?1, ?2, ?3, 1, ?4, ?4) ON CONFLICT DO UPDATE SET count = count + 1, last_seen = ?4`,
+	w.exec(`INSERT INTO findings VALUES (?1, ?2, ?3, 1, ?4, ?4) ON CONFLICT DO UPDATE SET count = count + 1, last_seen = max(last_seen, ?4)`,
 		f.ID, f.Kind, f.Title, seen.Seen.Unix())
 	w.exec(`INSERT OR IGNORE INTO reproductions VALUES (?, ?, '', 0, x'', 0, x'', 0, 0, 0)`, f.ID, Waiting)
 	if key != "" {

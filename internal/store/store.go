@@ -107,6 +107,7 @@ var tablesAfter = []string{
 	`CREATE TEMP TABLE races (finding, race); CREATE TEMP TABLE race_queues (kernel, queue)`,
 	`CREATE TEMP TABLE statuses (kind, status); CREATE TEMP TABLE details (kind, calls, focus); CREATE TEMP TABLE samples (kind, number, sample);
 	CREATE TEMP TABLE marks (finding, mark, kernels); CREATE TEMP TABLE listings (finding, listing)`,
+	`CREATE TEMP TABLE positions (name, position); CREATE TEMP TABLE shared (log, subject); CREATE TEMP TABLE tallies (finding, node, count)`,
 }
 
 func (s *Store) migrate(readOnly bool) error {

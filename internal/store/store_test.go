@@ -100,7 +100,7 @@ func populate(t *testing.T, dir string) {
 func verify(t *testing.T, dir string) {
 	s := must(Open(dir))
 	defer s.Close()
-	equal(t, must(s.Past(Fuzz)), Past{1, Effort{100, 900, 1.5}, oldKernel, noon, Effort{100, 900, 1.5}})
+	equal(t, must(s.Past(Fuzz)), Past{1, Effort{100, 900, 1.5}, oldKernel, noon, Effort{100, 900, 1.5}, 0})
 	findings := must(s.Findings())[:1] // verifyRaces has the other
 	findings[0].Mark = ""              // verifyStatus has it
 	findings[0].Rarity = nil           // verifyCensus has it

@@ -72,7 +72,7 @@ func (c collector) Collect(to chan<- prometheus.Metric) {
 		to <- prometheus.NewInvalidMetric(prometheus.NewInvalidDesc(err), err)
 		return
 	}
-	for _, kind := range []finding.Kind{finding.Crash, finding.Race, finding.Unsound, finding.Imprecise} {
+	for _, kind := range finding.Kinds {
 		e, byMark, reproduced := emitter{to: to}.with("kind", string(kind)), map[store.Mark]float64{store.Unmarked: 0}, 0.0
 		for _, f := range findings {
 			if f.Kind != kind {

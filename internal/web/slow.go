@@ -66,13 +66,15 @@ type coverage struct {
 	atlas   slow[heat.Atlas]
 	heatMap slow[heat.Map]
 	focus   slow[focusView]
+	// distillations may have dropped what the index names.
+	distillations int64
 }
 
 func (d *Dashboard) coverageOf(s *search) *coverage {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if c, id := d.coverages[s.Kind], s.past.Kernel.BuildID; c == nil || c.buildID != id {
-		d.coverages[s.Kind] = &coverage{buildID: id, index: heat.NewIndex(s.Kind, id)}
+	if c, id := d.coverages[s.Kind], s.past.Kernel.BuildID; c == nil || c.buildID != id || c.distillations != s.past.Distillations {
+		d.coverages[s.Kind] = &coverage{buildID: id, distillations: s.past.Distillations, index: heat.NewIndex(s.Kind, id)}
 	}
 	return d.coverages[s.Kind]
 }
