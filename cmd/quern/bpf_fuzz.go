@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"runtime"
 	"slices"
 
 	"al.essio.dev/pkg/shellescape"
@@ -18,6 +19,7 @@ import (
 	"github.com/quern-fuzz/quern/internal/fuzz"
 	"github.com/quern-fuzz/quern/internal/status"
 	"github.com/quern-fuzz/quern/internal/store"
+	"github.com/quern-fuzz/quern/internal/vm"
 )
 
 type bpfFuzzResult struct {
@@ -27,6 +29,8 @@ type bpfFuzzResult struct {
 	Seed     uint64          `json:"seed"`
 	Workdir  string          `json:"workdir"`
 	VMs      int             `json:"vms"`
+	// Cluster is set in one.
+	Cluster *status.Link `json:"cluster,omitempty"`
 }
 
 func newBPFFuzz(out *output) *cobra.Command {
@@ -42,6 +46,7 @@ func newBPFFuzz(out *output) *cobra.Command {
 	s.addCampaign(cmd)
 	s.addSolver(cmd)
 	s.addSampling(cmd)
+	s.addRole(cmd, store.BPF)
 	cmd.Flags().Lookup("descriptions").Usage = "check the descriptions in `DIR`, as other campaigns do; eBPF programs need none"
 	cmd.Flags().Lookup("findings").Usage = "stop at `N` findings that are crashes or of soundness (default: never)"
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -82,12 +87,15 @@ func (s *settings) runHunt(ctx context.Context, out *output) (*bpfFuzzResult, er
 	if err != nil {
 		return nil, err
 	}
-	st, err := s.openStation(out, store.BPF)
+	st, err := s.openStation(ctx, out, store.BPF)
 	if err != nil {
 		return nil, err
 	}
 	defer st.Close()
 	cfg.Store, cfg.Lease = st.Store, st.Lease
+	if st.Role == fuzz.SolverRole {
+		return s.runSolver(ctx, st, cfg)
+	}
 	machine, err := s.vmConfig(ctx, out)
 	if err == nil {
 		err = st.Prepare(machine, cfg.Seed)
@@ -98,20 +106,36 @@ func (s *settings) runHunt(ctx context.Context, out *output) (*bpfFuzzResult, er
 	var wait func()
 	cfg.Found, wait = s.announcer(out, cfg.Store, machine)
 	defer wait()
-	h, err := fuzz.NewHunt(ctx, cfg, machine, st.Watch)
+	h, err := fuzz.NewHunt(ctx, cfg, machine, st.Station)
 	if err != nil {
 		return nil, err
 	}
 	out.note(fmt.Sprintf("Testing the verifier of Linux %s in %s, %s, with seed %d; the work directory is %s", machine.Kernel.Release, counted(h.VMs, "VM"),
 		limitsOf(campaign.Config{Duration: cfg.Duration, Programs: cfg.Programs, Findings: cfg.Findings}), cfg.Seed, s.workdir()))
 	err = st.run(ctx, h, func(*status.Status) string { return "" })
-	r := &bpfFuzzResult{Stats: h.Stats(), Seed: cfg.Seed, Workdir: s.workdir(), VMs: h.VMs}
+	r := &bpfFuzzResult{Stats: h.Stats(), Seed: cfg.Seed, Workdir: s.workdir(), VMs: h.VMs, Cluster: st.Link()}
 	all, listErr := cfg.Store.Findings()
 	if err = cmp.Or(err, listErr); err != nil {
 		return nil, ownFailure{err}
 	}
 	r.Findings = slices.DeleteFunc(all, func(f store.Finding) bool { return !slices.Contains(r.Stats.Findings, f.Finding) })
 	return r, nil
+}
+
+func (s *settings) runSolver(ctx context.Context, st *station, cfg hunt.Config) (*bpfFuzzResult, error) {
+	cfg.VMs = cmp.Or(int(s.VMs), runtime.GOMAXPROCS(0))
+	if err := st.Prepare(vm.Config{}, cfg.Seed); err != nil {
+		return nil, err
+	}
+	solver, err := fuzz.NewSolver(cfg, st.Station)
+	if err != nil {
+		return nil, err
+	}
+	st.Note(fmt.Sprintf("Judging the trials of other nodes, %d at a time, %s", cfg.VMs, limitsOf(campaign.Config{Duration: cfg.Duration, Programs: cfg.Programs})))
+	if err := st.run(ctx, solver, func(*status.Status) string { return "" }); err != nil {
+		return nil, ownFailure{err}
+	}
+	return &bpfFuzzResult{Stats: solver.Stats(), Findings: []store.Finding{}, Seed: cfg.Seed, Workdir: s.workdir(), Cluster: st.Link()}, nil
 }
 
 func (r *bpfFuzzResult) writeText(w io.Writer) {
@@ -125,6 +149,7 @@ func (r *bpfFuzzResult) writeText(w io.Writer) {
 		fmt.Fprintf(w, ", %.0f%% of %s", 100*share(float64(r.Blocks), float64(r.VerifierBlocks)), hunt.VerifierFile)
 	}
 	fmt.Fprintln(w)
+	writeLink(w, r.Cluster)
 	writeCounted(w, r.Findings)
 	if len(r.Findings) > 0 {
 		fmt.Fprintf(w, "\nSee one with: quern findings show %s --workdir %s\n", r.Findings[0].ID, shellescape.Quote(r.Workdir))

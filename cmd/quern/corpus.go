@@ -20,8 +20,8 @@ import (
 )
 
 func newCorpus(out *output) *cobra.Command {
-	return group("corpus", "Look at, learn from, import and export the inputs that campaigns keep",
-		newCorpusStats(out), newCorpusShow(out), newCorpusReplay(out), newCorpusImport(out), newCorpusExport(out), newCorpusLearn(out))
+	return group("corpus", "Look at, learn from, distil, import and export the inputs that campaigns keep",
+		newCorpusStats(out), newCorpusShow(out), newCorpusReplay(out), newCorpusImport(out), newCorpusExport(out), newCorpusLearn(out), newCorpusDistil(out))
 }
 
 // withStore makes a command's action out of one that reads the work directory.

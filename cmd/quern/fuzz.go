@@ -74,6 +74,7 @@ func (s *settings) addCampaign(cmd *cobra.Command) {
 	s.addFindingFlags(cmd)
 	s.addLimits(cmd)
 	s.addHTTP(cmd)
+	s.addCluster(cmd)
 }
 
 // addLimits adds the flags that end a campaign, and its seed.

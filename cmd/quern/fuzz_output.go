@@ -15,6 +15,7 @@ import (
 	"github.com/quern-fuzz/quern/internal/campaign"
 	"github.com/quern-fuzz/quern/internal/job"
 	"github.com/quern-fuzz/quern/internal/mutate"
+	"github.com/quern-fuzz/quern/internal/status"
 	"github.com/quern-fuzz/quern/internal/store"
 	"github.com/quern-fuzz/quern/internal/vm"
 )
@@ -81,6 +82,8 @@ type fuzzResult struct {
 	Base  map[string]onBase `json:"base,omitempty"`
 	Boost *boost.Stats      `json:"boost,omitempty"`
 	Focus *focusResult      `json:"focus,omitempty"`
+	// Cluster is set in one.
+	Cluster *status.Link `json:"cluster,omitempty"`
 	// ReproSeconds is the VM time that reproductions took.
 	ReproSeconds float64 `json:"repro_seconds"`
 	// Startup is the time from the command to the end of the first program.
@@ -150,6 +153,7 @@ func (r *fuzzResult) writeText(w io.Writer) {
 		fmt.Fprintf(w, "  boost     %s in %s, %.1f%% of them denied; %.0f%% of %s reached theirs\n", counted(b.Targets, "target"), counted(b.Rounds, "round"),
 			100*b.DeniedShare, 100*share(float64(b.Mutants.Reached), float64(b.Mutants.Tried)), counted(int(b.Mutants.Tried), "mutant"))
 	}
+	writeLink(w, r.Cluster)
 	fmt.Fprintf(w, "  reboots   %d, %d of them after a crash\n", r.Reboots, r.Crashes)
 	if r.Suppressed > 0 {
 		fmt.Fprintf(w, "            %d suppressed\n", r.Suppressed)

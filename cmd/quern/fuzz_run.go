@@ -62,7 +62,7 @@ func runFuzz(ctx context.Context, s *settings, progress *fuzzProgress) (*fuzzRes
 	if err != nil {
 		return nil, err
 	}
-	st, err := s.openStation(out, store.Fuzz)
+	st, err := s.openStation(ctx, out, store.Fuzz)
 	if err != nil {
 		return nil, err
 	}
@@ -83,7 +83,7 @@ func runFuzz(ctx context.Context, s *settings, progress *fuzzProgress) (*fuzzRes
 		return nil, err
 	}
 	// Only a reproducer tells much about the base.
-	p.Watch, p.FinishRepros = st.Watch, p.base != nil
+	p.Station, p.FinishRepros = st.Station, p.base != nil
 	run, err := fuzz.New(ctx, p.Config)
 	if err != nil {
 		return nil, err
@@ -95,6 +95,7 @@ func runFuzz(ctx context.Context, s *settings, progress *fuzzProgress) (*fuzzRes
 	err = st.run(ctx, run, func(*status.Status) string { return progress.status() })
 	err = cmp.Or(err, stopSeries())
 	result := p.resultOf(s, run, progress)
+	result.Cluster = st.Link()
 	if !result.FirstProgram.IsZero() {
 		result.Startup = result.FirstProgram.Sub(start).Seconds()
 	}

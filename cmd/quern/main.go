@@ -56,6 +56,13 @@ func newRoot(out *output) *cobra.Command {
 		SilenceUsage:  true,
 	}
 	root.PersistentFlags().BoolVar(&out.json, "json", false, "print the result as one JSON object")
+	showVersion := root.Flags().Bool("version", false, "print the version")
+	root.RunE = func(cmd *cobra.Command, _ []string) error {
+		if *showVersion {
+			return out.print(version())
+		}
+		return cmd.Help()
+	}
 	root.AddCommand(
 		newDoctor(out),
 		newKernelCommand(out),
@@ -67,6 +74,7 @@ func newRoot(out *output) *cobra.Command {
 		newVerify(out),
 		newCover(out),
 		newServe(out),
+		newHub(out),
 		newCorpus(out),
 		newDescribeCommand(out),
 		newRun(out),

@@ -32,6 +32,8 @@ type raceResult struct {
 	Seed     uint64          `json:"seed"`
 	Workdir  string          `json:"workdir"`
 	VMs      int             `json:"vms"`
+	// Cluster is set in one.
+	Cluster *status.Link `json:"cluster,omitempty"`
 }
 
 func newRace(out *output) *cobra.Command {
@@ -49,6 +51,7 @@ func newRace(out *output) *cobra.Command {
 	s.addTargets(cmd)
 	s.addReproShare(cmd)
 	s.addModel(cmd)
+	s.addRole(cmd, store.Race)
 	flags := cmd.Flags()
 	setting(s, flags.Uint8Var, "sequences", "run `N` sequences together, each on a CPU of its own (default 2)", func(c *config.Config) *uint8 { return &c.Race.Sequences })
 	setting(s, flags.StringArrayVar, "disable", "switch a `FEATURE` off: "+race.FeatureNames(), func(c *config.Config) *[]string { return &c.Race.Disable })
@@ -116,7 +119,7 @@ func (s *settings) runRace(ctx context.Context, out *output) (*raceResult, error
 	if err != nil {
 		return nil, err
 	}
-	st, err := s.openStation(out, store.Race)
+	st, err := s.openStation(ctx, out, store.Race)
 	if err != nil {
 		return nil, err
 	}
@@ -132,7 +135,7 @@ func (s *settings) runRace(ctx context.Context, out *output) (*raceResult, error
 	var wait func()
 	cfg.Found, wait = s.announcer(out, cfg.Store, machine)
 	defer wait()
-	c, err := fuzz.NewRace(ctx, cfg, machine, st.Watch)
+	c, err := fuzz.NewRace(ctx, cfg, machine, st.Station)
 	if err != nil {
 		return nil, err
 	}
@@ -141,7 +144,7 @@ func (s *settings) runRace(ctx context.Context, out *output) (*raceResult, error
 	err = st.run(ctx, c, func(now *status.Status) string {
 		return fmt.Sprintf("  %d pairs  %d queued", now.Race.Pairs, now.Queued)
 	})
-	r := &raceResult{Stats: c.Stats(), Targets: strings.Split(targets.String(), ","), Seed: cfg.Seed, Workdir: s.workdir(), VMs: machine.Count}
+	r := &raceResult{Stats: c.Stats(), Targets: strings.Split(targets.String(), ","), Seed: cfg.Seed, Workdir: s.workdir(), VMs: machine.Count, Cluster: st.Link()}
 	all, listErr := cfg.Store.Findings()
 	if err = cmp.Or(err, listErr); err != nil {
 		return nil, ownFailure{err}
@@ -163,6 +166,7 @@ func (r *raceResult) writeText(w io.Writer) {
 	if m := r.Model; m != nil {
 		fmt.Fprintf(w, "  model     %s from %s and %d tokens; %d failed\n", counted(m.Groups, "group"), counted(m.Requests, "request"), m.Tokens, m.Failures)
 	}
+	writeLink(w, r.Cluster)
 	fmt.Fprintf(w, "  findings  %d\n", len(r.Findings))
 	for _, f := range r.Findings {
 		fmt.Fprintf(w, "    %s  %s%s\n", f.ID, f.Title, harmMark(f.Harm))

@@ -149,6 +149,10 @@ func (s *settings) addFailOnFinding(cmd *cobra.Command) {
 func (s *settings) addFindingFlags(cmd *cobra.Command) {
 	setting(s, cmd.Flags().StringArrayVar, "suppress", "store no crash whose title or any line of whose report matches `REGEXP`; may be repeated",
 		func(c *config.Config) *[]string { return &c.Suppress })
+	s.addHook(cmd)
+}
+
+func (s *settings) addHook(cmd *cobra.Command) {
 	setting(s, cmd.Flags().StringVar, "on-finding", "run this shell `COMMAND` for each new finding, with the report as its input, and QUERN_ID and QUERN_TITLE set",
 		func(c *config.Config) *string { return &c.OnFinding })
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,7 +11,7 @@ import (
 	"github.com/quern-fuzz/quern/internal/store"
 )
 
-// A station is what every campaign has around its search: a work directory, a dashboard and a status line.
+// A station is what every campaign has around its search: a work directory, a dashboard, perhaps a cluster, and a status line.
 type station struct {
 	*fuzz.Station
 	out *output
@@ -18,15 +19,29 @@ type station struct {
 	dashboard *dashboard
 }
 
-func (s *settings) openStation(out *output, kind store.Kind) (*station, error) {
-	if err := s.checkHTTP(); err != nil {
+func (s *settings) openStation(ctx context.Context, out *output, kind store.Kind) (*station, error) {
+	role, err := s.role(kind)
+	if err = cmp.Or(err, s.checkHTTP()); err != nil {
+		return nil, err
+	}
+	conn, err := s.connect(ctx, out)
+	if err != nil {
 		return nil, err
 	}
 	opened, err := fuzz.OpenStation(s.workdir(), kind, out.note)
 	if err != nil {
+		if conn != nil {
+			conn.Close()
+		}
 		return nil, err
 	}
+	opened.Cluster, opened.Role, opened.Distils = conn, role, s.Distil == nil || *s.Distil
 	st := &station{Station: opened, out: out}
+	if conn != nil {
+		if err := claimForCampaign(st.Store, conn.Campaign, st.Dir); err != nil {
+			return nil, errors.Join(err, st.Close())
+		}
+	}
 	if s.HTTP == noDashboard {
 		return st, nil
 	}

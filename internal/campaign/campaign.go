@@ -88,10 +88,13 @@ type Campaign struct {
 	hints                               hints
 	frontier, deep                      frontier
 	known                               known
+	arrivals                            arrivals
 	// engine is set once the kernel has been asked about its calls, before any triage.
 	engine atomic.Pointer[mutate.Engine]
 	// callsHash stands for the set of enabled calls, and the kind of signal.
 	callsHash string
+	// warm is set once the first rechecks are done. Those of a fleet never end.
+	warm atomic.Bool
 	// The VMs with a number below this get no jobs.
 	borrowed atomic.Int32
 	// tails numbers the streams of random numbers of triage.
@@ -196,18 +199,17 @@ func (c *Campaign) conduct(ctx context.Context) error {
 	c.stats.begin(c.Now())
 	// A VM may take a recheck at once, and it must count.
 	c.scheduler.open(nil, nil)
-	for _, next := range past.unchecked {
-		c.rechecks.push(next)
-	}
-	past.unchecked = nil
+	past.flush()
 	c.scheduler.open(append(searches, c.lanes(engine)...), lessons.Origins)
 
 	var end <-chan time.Time
 	if c.Duration > 0 {
 		end = time.After(c.Duration)
 	}
-	for ticks := time.Tick(checkpointEvery); err == nil; {
+	for ticks, seconds := time.Tick(checkpointEvery), time.Tick(time.Second); err == nil; {
 		select {
+		case <-seconds:
+			err = past.welcome()
 		case <-ticks:
 			err = c.checkpoint()
 		case <-end:

@@ -49,6 +49,15 @@ func (c *corpus) has(hash string) bool {
 	return ok
 }
 
+// note takes the hash of an input that has been stored without a claim, and reports whether it is new.
+func (c *corpus) note(hash string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	isSeed, known := c.inputs[hash]
+	c.inputs[hash] = isSeed
+	return !known
+}
+
 func (c *corpus) reaches(b cover.Block) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()

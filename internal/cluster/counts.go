@@ -91,7 +91,7 @@ func (n *Node) mergeShard(ctx context.Context, s *streams, shard int) (nodes int
 	if err != nil {
 		return 0, err
 	}
-	hits, inputs := n.cfg.Census.ExportSome(func(b cover.Block) bool { return shardOf(b) == shard })
+	hits, inputs := n.census.ExportSome(func(b cover.Block) bool { return shardOf(b) == shard })
 	last, isKnown := v.Nodes[n.cfg.Name]
 	added, remembered := n.shares[shard][last.Token]
 	// After a restart it is unknown what the last run added. Losing its last hits is better than doubling all.
@@ -106,7 +106,7 @@ func (n *Node) mergeShard(ctx context.Context, s *streams, shard int) (nodes int
 		all.Merge(&own)
 		fleet.Inputs[b] = all
 	}
-	n.cfg.Census.Learn(fleet.Hits, hits, fleet.Inputs)
+	n.census.Learn(fleet.Hits, hits, fleet.Inputs)
 
 	now, token := time.Now(), 1+rand.Uint32N(1<<31)
 	if n.shares[shard] = (share{token: hits}); isKnown {

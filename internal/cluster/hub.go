@@ -49,7 +49,7 @@ func (h *Hub) Run(ctx context.Context) (err error) {
 	}
 	ctx, stop := context.WithCancel(ctx)
 	var sharing sync.WaitGroup
-	sharing.Go(func() { h.Node.Run(ctx) })
+	sharing.Go(func() { h.Node.Run(ctx, nil) })
 	round := 0
 	err = every(ctx, fixed(status.Every), func() error {
 		round++

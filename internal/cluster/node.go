@@ -29,8 +29,6 @@ type Config struct {
 	Role string
 	// Kernel is empty for a node without VMs.
 	Kernel store.Kernel
-	// Census may be nil.
-	Census *cover.Census
 	Note   func(string)
 	// Input hears of each from another node, at least once.
 	Input func(store.Travelling)
@@ -50,7 +48,8 @@ func NameOf(db *store.Store, dir string) (string, error) {
 // Node is one process's part in a campaign.
 type Node struct {
 	*Conn
-	cfg Config
+	cfg    Config
+	census *cover.Census
 
 	mu sync.Mutex
 	// streams is nil while the cluster is out of reach.
@@ -117,8 +116,9 @@ func (n *Node) skip(what string, err error) error {
 	return nil
 }
 
-// Run shares until ctx ends, and then takes some seconds to send what is left.
-func (n *Node) Run(ctx context.Context) {
+// Run shares until ctx ends, and then takes some seconds to send what is left. The census may be nil.
+func (n *Node) Run(ctx context.Context, census *cover.Census) {
+	n.census = census
 	for isFirst := true; ctx.Err() == nil; isFirst = false {
 		err := n.session(ctx, isFirst)
 		var wasConnected bool
@@ -182,7 +182,7 @@ func (n *Node) session(ctx context.Context, isFirst bool) error {
 	group.Go(func() error { return every(ctx, fixed(time.Second), func() error { return n.sendInputs(ctx, s) }) })
 	group.Go(func() error { return every(ctx, fixed(status.Every), func() error { return n.sendFindings(ctx, s) }) })
 	group.Go(func() error { return every(ctx, fixed(leaseTime/4), func() error { return n.renew(ctx, s) }) })
-	if n.cfg.Census != nil {
+	if n.census != nil {
 		group.Go(func() error { return n.shareCounts(ctx, s) })
 	}
 	for _, q := range queues {
@@ -203,7 +203,7 @@ func (n *Node) leave() {
 		n.cfg.Note(fmt.Sprintf("What the cluster lacks is sent by the next campaign in this work directory: %v", err))
 		return
 	}
-	for shard := 0; shard < shards && n.cfg.Census != nil && ctx.Err() == nil; shard++ {
+	for shard := 0; shard < shards && n.census != nil && ctx.Err() == nil; shard++ {
 		_, _ = n.mergeShard(ctx, s, shard) // the last counts matter little
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/quern-fuzz/quern/internal/bpf/hunt"
 	"github.com/quern-fuzz/quern/internal/calls"
 	"github.com/quern-fuzz/quern/internal/status"
 	"github.com/quern-fuzz/quern/internal/store"
@@ -83,8 +84,18 @@ func (r Race) Detail(d *status.Details) {
 
 // Describe implements Search.
 func (h Hunt) Describe(s *status.Status) {
-	now := h.Stats()
-	s.Figures, s.Accel = figuresOf(now.Effort, now.Blocks, now.Corpus, len(now.Findings)), string(h.pool.Accel())
+	s.Accel = string(h.pool.Accel())
+	describeHunt(s, h.Stats())
+}
+
+// Describe implements Search.
+func (h Solver) Describe(s *status.Status) { describeHunt(s, h.Stats()) }
+
+// Detail implements Search.
+func (Solver) Detail(*status.Details) {}
+
+func describeHunt(s *status.Status, now hunt.Stats) {
+	s.Figures = figuresOf(now.Effort, now.Blocks, now.Corpus, len(now.Findings))
 	s.Verifier = &status.Verifier{Outcomes: map[string]uint64{}, Accepted: now.Accepted, Unknown: now.Unknown, Blocks: now.VerifierBlocks}
 	for outcome, n := range now.Outcomes {
 		s.Verifier.Outcomes[string(outcome)] = n

@@ -19,7 +19,6 @@ import (
 	"github.com/quern-fuzz/quern/internal/repro"
 	"github.com/quern-fuzz/quern/internal/store"
 	"github.com/quern-fuzz/quern/internal/vm"
-	"github.com/quern-fuzz/quern/internal/watch"
 )
 
 // Listener hears of a campaign and its reproductions, from any goroutine.
@@ -43,9 +42,10 @@ type Config struct {
 	ReproShare float64
 	// FinishRepros lets the reproductions go on when the campaign ends, as they do at its number of findings.
 	FinishRepros bool
-	Watch        *watch.Watch
-	Hook         Hook
-	Listener     Listener
+	// Station may be nil.
+	Station  *Station
+	Hook     Hook
+	Listener Listener
 }
 
 // Run is one campaign.
@@ -89,7 +89,7 @@ func New(ctx context.Context, cfg Config) (*Run, error) {
 	if c.Store, err = cfg.Lease.Begin(c.Kernel, c.Seed, c.Now()); err != nil {
 		return nil, err
 	}
-	c.Runner, c.Listener = cfg.Watch.Runner(r.Pool), listener{cfg.Listener, r}
+	c.Runner, c.Listener = cfg.Station.watched(r.Pool), listener{cfg.Listener, r}
 	if c.Boosts() {
 		targets := boost.Config{Percent: cmp.Or(cfg.RarePercent, boost.DefaultPercent)}
 		if cfg.Focus != nil {
@@ -99,9 +99,13 @@ func New(ctx context.Context, cfg Config) (*Run, error) {
 		c.Searches = []campaign.Search{r.Boost}
 	}
 	r.cfg = cfg
-	r.Campaign, err = campaign.New(*c)
-	r.Desk.Campaign = r.Campaign
-	return r, err
+	if r.Campaign, err = campaign.New(*c); err != nil {
+		return nil, err
+	}
+	if r.Desk.Campaign = r.Campaign; cfg.Station != nil {
+		cfg.Station.shared = r.Campaign.Census()
+	}
+	return r, nil
 }
 
 // Run fuzzes until the campaign ends. Reproductions end with it, and the next goes on with them,
@@ -147,6 +151,9 @@ func (r *Run) reproduce(ctx context.Context) {
 		Boots: repro.DefaultBoots, Now: c.Now, Apart: r.Campaign.File, Changed: r.cfg.Listener.Reproducing,
 	}
 	budget := repro.Budget{VMs: r.Pool.Count(), Share: r.cfg.ReproShare, Duration: c.Duration, Borrow: r.Campaign.Borrow}
+	if node := r.cfg.Station.fleet(); node != nil {
+		budget.Fleet = node
+	}
 	service := reproducer.Serve(ctx, budget, r.cfg.Listener.Note)
 	r.mu.Lock()
 	r.service = service
@@ -155,15 +162,23 @@ func (r *Run) reproduce(ctx context.Context) {
 	// If the store cannot be read, the campaign will say so.
 	all, _ := r.cfg.Store.Findings()
 	for _, f := range all {
-		if f.Kind != finding.Crash || f.Reproduction.State != store.Waiting {
-			continue
-		}
-		seen, err := r.cfg.Store.Sightings(f.ID)
-		if err == nil && seen[0].Kernel.BuildID == c.Kernel.BuildID && seen[0].Machine.Equal(c.Machine) {
-			service.Add(f.ID)
-		}
+		r.Learn(f)
 	}
 }
+
+// Learn takes up a reproduction that waits, if its crash was on the same VM.
+func (r *Run) Learn(f store.Finding) {
+	service, c := r.reproductions(), &r.cfg.Campaign
+	if service == nil || f.Kind != finding.Crash || f.Reproduction.State != store.Waiting {
+		return
+	}
+	if seen, err := r.cfg.Store.Sightings(f.ID); err == nil && seen[0].Kernel.BuildID == c.Kernel.BuildID && seen[0].Machine.Equal(c.Machine) {
+		service.Add(f.ID)
+	}
+}
+
+// Offer implements Search.
+func (r *Run) Offer(in store.Travelling) { r.Campaign.Offer(in) }
 
 type listener struct {
 	Listener

@@ -9,9 +9,10 @@ import (
 
 	"github.com/quern-fuzz/quern/internal/bpf/hunt"
 	"github.com/quern-fuzz/quern/internal/bpf/writeup"
+	"github.com/quern-fuzz/quern/internal/cluster"
 	"github.com/quern-fuzz/quern/internal/finding"
+	"github.com/quern-fuzz/quern/internal/store"
 	"github.com/quern-fuzz/quern/internal/vm"
-	"github.com/quern-fuzz/quern/internal/watch"
 )
 
 // Hunt is a search in the verifier on real VMs.
@@ -21,12 +22,12 @@ type Hunt struct {
 }
 
 // NewHunt is hunt.New on real VMs.
-func NewHunt(ctx context.Context, cfg hunt.Config, machine vm.Config, w *watch.Watch) (*Hunt, error) {
+func NewHunt(ctx context.Context, cfg hunt.Config, machine vm.Config, st *Station) (*Hunt, error) {
 	pool, err := vm.NewPool(ctx, machine)
 	if err != nil {
 		return nil, err
 	}
-	cfg.Runner, cfg.VMs = w.Runner(pool), pool.Count()
+	cfg.Runner, cfg.VMs = st.watched(pool), pool.Count()
 	if cfg.Kernel, cfg.Machine, err = Identify(machine); err != nil {
 		return nil, err
 	}
@@ -34,9 +35,36 @@ func NewHunt(ctx context.Context, cfg hunt.Config, machine vm.Config, w *watch.W
 		cfg.Note(fmt.Sprintf("The whole kernel's coverage guides the search, and not the verifier's: %s: %v", machine.Kernel.Vmlinux, err))
 	}
 	debug.FreeOSMemory() // of the debug information
+	if node := st.fleet(); node != nil {
+		if cfg.Suspects = cluster.NewQueue[hunt.Job](node, "suspects", machineKey(cfg.Kernel, cfg.Machine)); st.Role == VerifierRole {
+			cfg.Solvers = solverQueue(node).Name()
+		}
+	}
 	h, err := hunt.New(cfg)
 	return &Hunt{h, pool}, err
 }
+
+// Learn implements Search. A finding of the verifier comes with its reproducer.
+func (Hunt) Learn(store.Finding) {}
+
+func solverQueue(node *cluster.Node) *cluster.Queue[hunt.Job] {
+	return cluster.NewQueue[hunt.Job](node, "trials", "all")
+}
+
+// Solver is a search in the verifier that has only the oracle.
+type Solver struct{ *hunt.Solver }
+
+// NewSolver needs a station in a cluster.
+func NewSolver(cfg hunt.Config, st *Station) (Solver, error) {
+	_, err := st.Lease.Begin(st.kernel, cfg.Seed, time.Now())
+	return Solver{&hunt.Solver{Config: cfg, Jobs: solverQueue(st.node)}}, err
+}
+
+// Offer implements Search.
+func (Solver) Offer(store.Travelling) {}
+
+// Learn implements Search.
+func (Solver) Learn(store.Finding) {}
 
 // Loaded is what came of the C reproducer of a hunt's finding.
 type Loaded struct {

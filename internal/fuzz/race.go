@@ -2,13 +2,14 @@ package fuzz
 
 import (
 	"context"
+	"slices"
 
+	"github.com/quern-fuzz/quern/internal/cluster"
 	"github.com/quern-fuzz/quern/internal/job"
 	"github.com/quern-fuzz/quern/internal/race"
 	"github.com/quern-fuzz/quern/internal/race/lab"
 	"github.com/quern-fuzz/quern/internal/symbols"
 	"github.com/quern-fuzz/quern/internal/vm"
-	"github.com/quern-fuzz/quern/internal/watch"
 )
 
 // NewLab returns a lab of real VMs, and their pool.
@@ -31,16 +32,23 @@ type Race struct {
 }
 
 // NewRace is race.New on real VMs.
-func NewRace(ctx context.Context, cfg race.Config, machine vm.Config, w *watch.Watch) (*Race, error) {
+func NewRace(ctx context.Context, cfg race.Config, machine vm.Config, st *Station) (*Race, error) {
 	l, pool, err := NewLab(ctx, machine)
 	if err != nil {
 		return nil, err
 	}
-	cfg.NewVM = func() job.Runner { return w.Runner(l.NewVM()) }
+	cfg.NewVM = func() job.Runner { return st.watched(l.NewVM()) }
 	cfg.Names, cfg.VMs = l.Names, pool.Count()
 	cfg.Emulated = func() bool { return pool.Accel() != vm.KVM }
 	if cfg.Kernel, cfg.Machine, err = Identify(machine); err != nil {
 		return nil, err
+	}
+	if node := st.fleet(); node != nil {
+		var targets []string
+		for _, s := range cfg.Subjects {
+			targets = append(targets, s.Name)
+		}
+		cfg.Fleet, cfg.Role = raceFleet{cluster.NewQueue[race.Parcel](node, "race", machineKey(cfg.Kernel, cfg.Machine, slices.Sorted(slices.Values(targets))...)), node}, race.Feature(st.Role)
 	}
 	c, err := race.New(cfg)
 	return &Race{c, pool}, err

@@ -49,8 +49,10 @@ type Campaign struct {
 	seeds          []*seed
 	// stored are the groups of earlier campaigns that have not run yet, and unsaved the seeds that are not stored.
 	stored, unsaved []*job.Job
-	covered         map[cover.Block]bool
-	races           map[string]*known
+	// unsettled are called once the parcels that were taken are stored.
+	unsettled []func()
+	covered   map[cover.Block]bool
+	races     map[string]*known
 	// credit is the time that scheduling may take before it is the turn of inputs again.
 	credit  time.Duration
 	stats   Stats
@@ -106,6 +108,11 @@ func (c *Campaign) subjectOf(group *job.Job) *breed.Subject {
 	return nil
 }
 
+func (c *Campaign) canRun(group *job.Job) bool {
+	s := c.subjectOf(group)
+	return s != nil && s.Sequences == len(group.Sequences)
+}
+
 // elapsed needs the lock, as does widestGap.
 func (c *Campaign) elapsed() time.Duration {
 	switch {
@@ -140,6 +147,9 @@ func (c *Campaign) Run(ctx context.Context) error {
 		group.Go(func() error { return c.serve(searching, vm, ready) })
 	}
 	group.Go(func() error { return c.keepTime(searching, ready) })
+	if c.cfg.Fleet != nil {
+		group.Go(func() error { c.trade(searching, ready); return nil })
+	}
 	if c.cfg.Model != nil {
 		group.Go(func() error { c.cfg.Model.Run(searching); return nil })
 	}
@@ -247,11 +257,18 @@ func (c *Campaign) checkpoint() error {
 	for _, group := range c.unsaved {
 		texts, origins = append(texts, lab.GroupText(group)), append(origins, group.Origin)
 	}
-	c.unsaved = nil
+	settled := c.unsettled
+	c.unsaved, c.unsettled = nil, nil
 	queue, err := c.save()
 	c.mu.Unlock()
 	if err = cmp.Or(err, c.record.AddInputs(texts, origins, time.Now())); err != nil {
 		return err
 	}
-	return cmp.Or(c.record.SetRaceQueue(queue), c.record.SetEffort(c.Stats().Effort))
+	if err := c.record.SetRaceQueue(queue); err != nil {
+		return err
+	}
+	for _, done := range settled {
+		done()
+	}
+	return c.record.SetEffort(c.Stats().Effort)
 }

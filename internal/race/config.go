@@ -88,6 +88,9 @@ type Config struct {
 	ReproShare   float64
 	Off          map[Feature]bool
 	Suppressions finding.Suppressions
+	// Fleet may be nil. Role is Inputs or Scheduling for a node that leaves the other stage to others.
+	Fleet Fleet
+	Role  Feature
 	// Model may be nil.
 	Model *model.Proposer
 

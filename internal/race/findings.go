@@ -33,22 +33,30 @@ func worthOf(harm finding.Harm, ofCalls bool) int {
 func (c *Campaign) loadFindings() error {
 	all, err := c.cfg.Store.Findings()
 	for _, f := range all {
-		if f.Kind != finding.Race {
-			continue
-		}
-		seen, err := c.cfg.Store.Sightings(f.ID)
+		k, err := c.knownOf(f)
 		if err != nil {
 			return err
-		}
-		if seen[0].Kernel.BuildID != c.cfg.Kernel.BuildID {
-			continue
-		}
-		k := &known{id: f.ID, reduced: f.Reproduction.IsCurrent(), unfinished: f.Reproduction.State == store.Waiting && seen[0].Machine.Equal(c.cfg.Machine)}
-		if c.races[f.Title] = k; f.Reproduction.State != store.Failed {
-			k.worth = worthOf(f.Harm, true)
+		} else if k != nil {
+			c.races[f.Title] = k
 		}
 	}
 	return err
+}
+
+// knownOf returns nil for what is no race of this kernel.
+func (c *Campaign) knownOf(f store.Finding) (*known, error) {
+	if f.Kind != finding.Race {
+		return nil, nil
+	}
+	seen, err := c.cfg.Store.Sightings(f.ID)
+	if err != nil || seen[0].Kernel.BuildID != c.cfg.Kernel.BuildID {
+		return nil, err
+	}
+	k := &known{id: f.ID, reduced: f.Reproduction.IsCurrent(), unfinished: f.Reproduction.State == store.Waiting && seen[0].Machine.Equal(c.cfg.Machine)}
+	if f.Reproduction.State != store.Failed {
+		k.worth = worthOf(f.Harm, true)
+	}
+	return k, nil
 }
 
 // file finds out the harm of a meeting, on the VM that has its state, and stores it.
@@ -151,7 +159,17 @@ func (c *Campaign) reproduce(ctx context.Context) (worked bool, err error) {
 	next.busy = true
 	c.mu.Unlock()
 
+	fleet := c.cfg.Fleet
+	if fleet != nil && !fleet.Claim(next.id) {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		next.busy, next.unfinished = false, false
+		return true, nil
+	}
 	p, err := c.study.Step(ctx, next.id, DefaultBoots)
+	if fleet != nil && p.State != store.Waiting {
+		fleet.Release(next.id)
+	}
 	report, failed := c.cfg.Store.Race(next.id)
 	c.mu.Lock()
 	defer c.mu.Unlock()

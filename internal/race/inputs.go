@@ -53,7 +53,7 @@ func (c *Campaign) loadSeeds() error {
 	for _, in := range corpus.Inputs {
 		if group, err := lab.ParseGroup(c.cfg.Descriptions, string(in.Text)); err != nil {
 			unfit++
-		} else if s := c.subjectOf(group); s != nil && len(group.Sequences) == s.Sequences {
+		} else if c.canRun(group) {
 			c.stored = append(c.stored, group)
 		}
 	}

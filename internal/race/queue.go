@@ -243,6 +243,11 @@ func (q *queue) finish(t *task, retry func(i int) bool) {
 	}
 }
 
+// putBack returns a task that was taken, as it is.
+func (q *queue) putBack(t *task) {
+	q.running, q.tasks = slices.DeleteFunc(q.running, func(o *task) bool { return o == t }), append(q.tasks, t)
+}
+
 // clear forgets the tasks, and keeps the families.
 func (q *queue) clear() {
 	for _, t := range q.tasks {

@@ -91,7 +91,7 @@ func (c *Campaign) restore(text []byte) error {
 
 // requeue keeps a task that this campaign cannot run for one that can.
 func (c *Campaign) requeue(t *task) {
-	if s := c.subjectOf(t.group); s == nil || s.Sequences != len(t.group.Sequences) || c.cfg.Off[Decoupling] {
+	if !c.canRun(t.group) || c.cfg.Off[Decoupling] {
 		c.setAside = append(c.setAside, t)
 		return
 	}

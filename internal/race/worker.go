@@ -34,9 +34,11 @@ func (c *Campaign) charge(a activity, took time.Duration) {
 
 // step does one piece of work: the first kind that has some, and has not had its share of the time.
 func (w *worker) step(ctx context.Context) error {
+	role := w.role()
 	w.mu.Lock()
 	off, spent, total := w.cfg.Off, w.stats.Time, w.elapsed().Seconds()*float64(w.cfg.VMs)
-	mayMake, maySchedule := !off[Inputs], !off[Scheduling] && (w.schedules || off[Inputs])
+	mayMake := !off[Inputs] && role != Scheduling
+	maySchedule := !off[Scheduling] && role != Inputs && (w.schedules || !mayMake)
 	inTurn := !mayMake || !w.inputs || w.queue.isCrowded() || w.credit > 0
 	choices := []struct {
 		activity
@@ -62,7 +64,7 @@ func (w *worker) step(ctx context.Context) error {
 		}
 	}
 	w.mu.Lock()
-	if w.queue.pending == 0 {
+	if w.queue.pending == 0 && w.cfg.Fleet == nil {
 		w.stop() // nothing makes inputs, and all is done
 	}
 	w.mu.Unlock()

@@ -33,6 +33,11 @@ type Budget struct {
 	Duration time.Duration
 	// Borrow idles one of the campaign's VMs, so that a trial's takes its place.
 	Borrow func() (giveBack func())
+	// Fleet, if set, lets one node of many reproduce a finding.
+	Fleet interface {
+		Claim(id string) bool
+		Release(id string)
+	}
 }
 
 // allowed returns the VM time that may have been used when a campaign has run for a while.
@@ -92,18 +97,19 @@ func (r *Reproducer) Serve(ctx context.Context, budget Budget, note func(string)
 // Add takes a finding on, unless it has been dealt with. It does not wait.
 func (s *Service) Add(id string) {
 	stored, err := s.Store.Reproduction(id)
-	if err != nil || stored.State == store.Done || stored.State == store.Cancelled || stored.Tries >= maxTries {
+	if err != nil || isOver(stored) {
 		return // the campaign will say if the store fails
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.ctx.Err() != nil || slices.ContainsFunc(s.turns, func(t *turn) bool { return t.id == id }) {
+	// Finish may be waiting already.
+	if s.ctx.Err() != nil || s.unlimited || slices.ContainsFunc(s.turns, func(t *turn) bool { return t.id == id }) {
 		return
 	}
 	t := &turn{Service: s, id: id, granted: make(chan struct{}, 1), spent: time.Duration(stored.Seconds * float64(time.Second))}
 	s.turns = append(s.turns, t)
 	s.tasks.Go(func() {
-		if err := s.Reproduce(s.ctx, id, t); err != nil && s.ctx.Err() == nil && !errors.Is(err, ErrBusy) {
+		if err := t.work(); err != nil && s.ctx.Err() == nil && !errors.Is(err, ErrBusy) {
 			s.note(fmt.Sprintf("Finding %s cannot be reproduced: %v", id, err))
 		}
 		s.change(func() {
@@ -111,6 +117,24 @@ func (s *Service) Add(id string) {
 			s.turns = slices.DeleteFunc(s.turns, func(other *turn) bool { return other == t })
 		})
 	})
+}
+
+// work claims a finding only when it has a VM for it, and takes no lock before, so that another node's result can be stored.
+func (t *turn) work() error {
+	if fleet := t.budget.Fleet; fleet != nil {
+		if err := t.Wait(t.ctx); err != nil {
+			return err
+		}
+		if stored, err := t.Store.Reproduction(t.id); err != nil || isOver(stored) || !fleet.Claim(t.id) {
+			return err
+		}
+		defer fleet.Release(t.id)
+	}
+	return t.Reproduce(t.ctx, t.id, t)
+}
+
+func isOver(r store.Reproduction) bool {
+	return r.State == store.Done || r.State == store.Cancelled || r.Tries >= maxTries
 }
 
 // Finish gives the reproductions all VMs, and waits for them to end, which they do at once if ctx has.

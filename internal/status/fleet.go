@@ -100,7 +100,11 @@ func (f *Fleet) Hear(s *Status, now time.Time) {
 	if s.Programs < before.Programs || s.Calls < before.Calls {
 		return // it was overtaken
 	}
-	if f.programs, f.calls = f.programs+s.Programs-before.Programs, f.calls+s.Calls-before.Calls; s.Seconds > before.Seconds {
+	// One without VMs judges programs that another has counted.
+	if len(s.VMs) > 0 {
+		f.programs, f.calls = f.programs+s.Programs-before.Programs, f.calls+s.Calls-before.Calls
+	}
+	if s.Seconds > before.Seconds {
 		m.speed = float64(s.Programs-before.Programs) / (s.Seconds - before.Seconds)
 	}
 	s.Time, f.nodes[s.Link.Node] = now, m

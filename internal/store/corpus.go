@@ -98,10 +98,12 @@ func (s *Store) corpus(kind Kind, buildID string, feedback cover.Kind) (*Corpus,
 		WHERE inputs.kind = ? ORDER BY inputs.rowid, id`, buildID, cover.Edges.String(), feedback.String(), kind)
 }
 
-// AddSpent records that a program added nothing, under a set of calls. Both are given by hash.
-func (c *Campaign) AddSpent(calls, program string) error {
+// AddSpent records that programs added nothing, under a set of calls. All are given by hash.
+func (c *Campaign) AddSpent(calls string, programs ...string) error {
 	return c.store.write(func(w *writer) {
-		w.exec(`INSERT OR IGNORE INTO spent VALUES (?, ?, ?, ?)`, c.kernel, c.kind, calls, program)
+		for _, program := range programs {
+			w.exec(`INSERT OR IGNORE INTO spent VALUES (?, ?, ?, ?)`, c.kernel, c.kind, calls, program)
+		}
 	})
 }
 

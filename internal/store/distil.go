@@ -56,11 +56,12 @@ func (s *Store) Distil(kind Kind, upTo int64, dryRun bool) (d Distilled, err err
 	var stale []string
 	for _, kernel := range kernels[recent:] {
 		var has bool
-		if err = cmp.Or(err, s.db.QueryRow(`SELECT EXISTS (SELECT 1 FROM claims WHERE kernel = ? AND kind = ?)`, kernel, kind).Scan(&has)); has {
+		if err = cmp.Or(err, s.db.QueryRow(`SELECT EXISTS (SELECT 1 FROM claims WHERE kernel = ?1 AND kind = ?2) OR EXISTS (SELECT 1 FROM flaky WHERE kernel = ?1 AND kind = ?2)`,
+			kernel, kind).Scan(&has)); has {
 			stale = append(stale, kernel)
 		}
 	}
-	if d.After, d.Kernels = d.Before-len(spare), len(stale); err != nil || dryRun {
+	if d.After, d.Kernels = d.Before-len(spare), len(stale); err != nil || dryRun || len(spare)+len(stale) == 0 {
 		return d, err
 	}
 	return d, s.write(func(w *writer) {
@@ -68,9 +69,7 @@ func (s *Store) Distil(kind Kind, upTo int64, dryRun bool) (d Distilled, err err
 			w.forgetKernel(kind, kernel)
 		}
 		for hash := range spare {
-			for _, kernel := range kernels[:recent] {
-				w.dropClaims(`kernel = ? AND kind = ? AND input = ?`, kernel, kind, hash)
-			}
+			w.dropClaims(`kind = ? AND input = ?`, kind, hash)
 			w.exec(`DELETE FROM inputs WHERE kind = ? AND hash = ?`, kind, hash)
 		}
 		w.exec(`INSERT INTO positions VALUES (?, 1) ON CONFLICT DO UPDATE SET position = position + 1`, distillations(kind))
@@ -118,7 +117,7 @@ func (w *writer) forgetKernel(kind Kind, kernel string) {
 	for _, table := range []string{"hits", "sketches"} {
 		w.exec(`DELETE FROM `+table+` WHERE kernel = ? AND node = (SELECT id || ? FROM node)`, kernel, kind.suffix())
 	}
-	if kind == Fuzz {
-		w.exec(`DELETE FROM denials WHERE kernel = ?`, kernel)
+	if table := map[Kind]string{Fuzz: "denials", Race: "race_queues"}[kind]; table != "" {
+		w.exec(`DELETE FROM `+table+` WHERE kernel = ?`, kernel)
 	}
 }

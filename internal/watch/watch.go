@@ -23,7 +23,7 @@ const (
 	maxReasons = 200
 )
 
-// Watch is safe for concurrent use. A nil one watches nothing.
+// Watch is safe for concurrent use.
 type Watch struct {
 	now func() time.Time
 	// census is nil for a search that counts blocks itself.
@@ -50,12 +50,7 @@ func New(now func() time.Time, census *cover.Census) *Watch {
 }
 
 // Runner returns r under watch.
-func (w *Watch) Runner(r job.Runner) job.Runner {
-	if w == nil {
-		return r
-	}
-	return runner{w, r}
-}
+func (w *Watch) Runner(r job.Runner) job.Runner { return runner{w, r} }
 
 type runner struct {
 	watch *Watch

@@ -89,6 +89,26 @@ func (c collector) Collect(to chan<- prometheus.Metric) {
 	}
 }
 
+func collectFleet(e emitter, s *status.Status) {
+	if s.Link == nil {
+		return
+	}
+	e.gauge("cluster_connected", "Whether the cluster can be reached.", map[bool]float64{true: 1}[s.Link.Connected])
+	e.gauge("cluster_behind_messages", "Messages of the log that are not yet read.", float64(s.Link.Behind))
+	e.counter("cluster_sent_messages", "Inputs and findings sent.", float64(s.Link.Sent))
+	e.counter("cluster_received_messages", "Inputs and findings received.", float64(s.Link.Received))
+	for why, n := range s.Link.Skipped {
+		e.with("why", why).counter("cluster_skipped_messages", "Messages that could not be sent or read.", float64(n))
+	}
+	states := map[status.State]float64{}
+	for _, n := range s.Nodes {
+		states[n.State]++
+	}
+	for state, n := range states {
+		e.with("state", string(state)).gauge("nodes", "Nodes of the fleet by their state.", n)
+	}
+}
+
 func (c collector) collectSearch(e emitter, of search, samples []status.Sample) {
 	s, now := of.Status, c.Now()
 	grave := slices.DeleteFunc(status.Advise(s, samples, now), func(a status.Advice) bool { return !a.Grave || s.State(now) == status.Ended })
@@ -125,6 +145,7 @@ func (c collector) collectSearch(e emitter, of search, samples []status.Sample) 
 		e.counter("restarts", "Restarts of VMs.", count)
 		e.counter("restart_seconds", "Time lost to restarts.", seconds)
 	}
+	collectFleet(e, s)
 	if s.Race != nil {
 		e.gauge("race_threshold_seconds", "The widest gap that makes a May Race Pair.", s.ThresholdMillis/1000)
 		e.gauge("race_pairs", "Pairs of sites that have come close.", float64(s.Race.Pairs))

@@ -114,6 +114,7 @@ var outcomeWords = map[string]string{
 	"both-accept": "Both accept", "both-reject": "Both reject", "sample-rejects": "Both reject, by a sample", "policy": "Safe, and rejected by policy",
 	"unknown": "The oracle cannot tell", "no-verdict": "The kernel gave no verdict", "accepted-unsafe": "Unsafe, and accepted", "wrong-bounds": "Wrong bounds",
 	"wrong-result": "Wrong result", "rejected-safe": "Safe, and rejected", "other-reason": "Rejected at a safe instruction", "dead-path": "A dead path was followed",
+	"delegated": "Left to a solver's node",
 }
 
 // Outcomes are those of the verifier's verdicts, in words.

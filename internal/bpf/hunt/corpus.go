@@ -37,7 +37,7 @@ type corpus struct {
 	blocks  map[cover.Block]bool
 	hashes  map[string]bool
 	parents []*isa.Program
-	// untried are from campaigns on other kernels.
+	// untried are from other nodes, or from campaigns on other kernels.
 	untried []*isa.Program
 }
 
@@ -58,7 +58,9 @@ func loadCorpus(campaign *store.Campaign, verifier cover.Set[cover.Block]) (*cor
 	}
 	for _, in := range past.Inputs {
 		p, err := isa.Parse("the stored input "+in.Hash, string(in.Text))
-		if err != nil {
+		if err != nil && in.Origin == store.FromFleet {
+			continue
+		} else if err != nil {
 			return nil, err
 		}
 		if !in.Claimed {
@@ -79,6 +81,15 @@ func (c *corpus) size() (inputs, blocks int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return len(c.hashes), len(c.blocks)
+}
+
+// addUntried passes over one whose edges are all known.
+func (c *corpus) addUntried(p *isa.Program, in store.Travelling, isSameKernel bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !isSameKernel || slices.ContainsFunc(in.Signal, func(edge cover.Signal) bool { return !c.edges[edge] }) {
+		c.untried = append(c.untried, p)
+	}
 }
 
 // nextUntried returns nil when there are no more.

@@ -138,13 +138,15 @@ func (h *Hunt) keep(c writeup.Case, seen store.Sighting, took time.Duration) err
 	if err != nil {
 		return err
 	}
+	if c.Reply != nil {
+		if err := h.Store.SetListing(f.ID, c.Listing()); err != nil {
+			return err
+		}
+	}
 	// A crash may have a reproducer from another search.
 	old, err := h.Store.Reproduction(f.ID)
 	if err == nil && (f.Kind != finding.Crash || isNew || old.Calls == 0 && made.Calls > 0) {
 		_, err = h.Store.SetReproduction(f.ID, made)
-	}
-	if err == nil && c.Reply != nil {
-		err = h.Store.SetListing(f.ID, c.Listing())
 	}
 	if err == nil {
 		h.announce(f, seen.Report, isNew)

@@ -42,6 +42,9 @@ type Config struct {
 	Note         func(string)
 	// Found hears of each finding once, when it has been stored.
 	Found func(f finding.Finding, report finding.Report, isNew bool)
+	// Suspects, if set, has the trials in which a Solver has found something. Solvers names the queue of those, if they are to judge.
+	Suspects Queue
+	Solvers  string
 	// Observe, if set, sees every test. Its calls do not overlap.
 	Observe func(Test)
 }
@@ -91,6 +94,22 @@ type Stats struct {
 	Stages         Stages                   `json:"stage_seconds"`
 	SolverRestarts int                      `json:"solver_restarts"`
 	Findings       []finding.Finding        `json:"findings"`
+}
+
+func (s *Stats) add(t Test) {
+	s.Programs++
+	s.Outcomes[t.Outcome]++
+	s.Stages.add(t.Stages)
+	if t.Outcome == NoVerdict || t.Outcome == judge.Undecided {
+		s.Unknown++
+	} else if t.Outcome != Delegated {
+		s.Verdicts++
+	}
+	if t.Reply != nil && t.Reply.Accepted() {
+		if s.Accepted++; t.Reply.Ran {
+			s.Ran++
+		}
+	}
 }
 
 // NoVerdict is the outcome of a test that has no Reply.
@@ -225,21 +244,8 @@ func (h *Hunt) draw() (uint64, bool) {
 func (h *Hunt) record(t Test, restarts int) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	s := &h.stats
-	s.Programs++
-	s.Outcomes[t.Outcome]++
-	s.Stages.add(t.Stages)
-	s.SolverRestarts += restarts
-	if t.Outcome == NoVerdict || t.Outcome == judge.Undecided {
-		s.Unknown++
-	} else {
-		s.Verdicts++
-	}
-	if t.Reply != nil && t.Reply.Accepted() {
-		if s.Accepted++; t.Reply.Ran {
-			s.Ran++
-		}
-	}
+	h.stats.add(t)
+	h.stats.SolverRestarts += restarts
 	if h.Observe != nil {
 		_, t.Blocks = h.corpus.size()
 		t.Seconds = time.Since(h.started).Seconds()

@@ -48,7 +48,10 @@ func (h *Hunt) work(ctx context.Context, session *job.Session, index uint64) err
 	w.judge = judge.Judge{Oracle: &oracle.Oracle{Solver: solver, Limits: oracle.Hasty, Rand: w.rand}, Sampling: h.Sampling}
 	for n, more := h.draw(); more; n, more = h.draw() {
 		start, restarts := time.Now(), solver.Restarts
-		t := w.compose(n)
+		t, done := w.takeSuspect()
+		if done == nil {
+			t, done = w.compose(n), func() {}
+		}
 		t.Stages.Generate = time.Since(start).Seconds()
 		if err := w.test(ctx, &t); err != nil {
 			return err
@@ -69,6 +72,7 @@ func (h *Hunt) work(ctx context.Context, session *job.Session, index uint64) err
 				return err
 			}
 		}
+		done()
 	}
 	return nil
 }
@@ -127,12 +131,20 @@ func (w *worker) test(ctx context.Context, t *Test) (err error) {
 	} else if err != nil {
 		return err
 	}
+	if w.delegate(ctx, t) {
+		t.Outcome, t.Stages.Guest = Delegated, t.Reply.Elapsed.Seconds()
+	} else {
+		t.compare(&w.judge)
+	}
+	return nil
+}
+
+func (t *Test) compare(j *judge.Judge) {
 	start := time.Now()
-	w.judge.Spent = oracle.Spent{}
-	t.Judgement = w.judge.Compare(t.Trial, t.Reply)
-	t.Spent = w.judge.Spent
+	j.Spent = oracle.Spent{}
+	t.Judgement = j.Compare(t.Trial, t.Reply)
+	t.Spent = j.Spent
 	s := &t.Stages
 	s.Guest, s.Concrete, s.Symbolic, s.Solver = t.Reply.Elapsed.Seconds(), t.Spent.Concrete.Seconds(), t.Spent.Symbolic.Seconds(), t.Spent.Solver.Seconds()
 	s.Log = time.Since(start).Seconds() - s.Concrete - s.Symbolic - s.Solver
-	return nil
 }

@@ -21,6 +21,13 @@ type Scene struct {
 // The fields of Scene.Context, as ranges of bytes.
 var sceneFields = [][2]int64{{8, 12}, {32, 36}, {48, 68}}
 
+// IsValid reports whether NewScene could have made it, by its sizes.
+func (s *Scene) IsValid() bool {
+	return len(s.Frame) >= 2*rules.EthernetHeader && len(s.Frame) < 2*rules.EthernetHeader+maxPayload && len(s.Value) == valueSize
+}
+
+const maxPayload, valueSize = 100, 64
+
 // NewScene makes a scene of words that lie at the edges of ranges.
 func NewScene(r *rand.Rand) Scene {
 	words := func(size int) (b []byte) {
@@ -29,7 +36,7 @@ func NewScene(r *rand.Rand) Scene {
 		}
 		return b[:size]
 	}
-	s := Scene{Frame: words(2*rules.EthernetHeader + r.IntN(100)), Value: words(64)}
+	s := Scene{Frame: words(2*rules.EthernetHeader + r.IntN(maxPayload)), Value: words(valueSize)}
 	// An EtherType for experiments, of which the kernel expects no header.
 	s.Frame[12], s.Frame[13] = 0x88, 0xb5
 	for _, f := range sceneFields {
