@@ -7,7 +7,7 @@ has() { command -v "$1" >/dev/null; }
 has_header() { gcc -E -include "$1" -x c /dev/null >/dev/null 2>&1; }
 has_static_libc() { [ -f "$(gcc -print-file-name=libc.a 2>/dev/null)" ]; }
 tools=${QUERN_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/quern}/tools
-has_promtool() { has promtool || [ -x "$tools/promtool" ]; }
+has_tool() { has "$1" || [ -x "$tools/$1" ]; }
 has_source() { ls /usr/src/linux-source-"$1"*.tar.* >/dev/null 2>&1; }
 
 missing=
@@ -41,7 +41,9 @@ if [ "${1:-}" = test ]; then
 	want chromium has chromium
 	want fonts-dejavu-core test -d /usr/share/fonts/truetype/dejavu
 	want lcov has genhtml
-	want promtool has_promtool
+	want promtool has_tool promtool
+	want nats-server has_tool nats-server
+	want iproute2 test -x /sbin/ip
 fi
 
 if ! has apt-get || ! has dpkg; then
@@ -88,13 +90,17 @@ fi
 
 echo "Installing:$missing" >&2
 
-# Older releases have it only in the server's package, which would start a service.
-if [ "${missing#* promtool}" != "$missing" ] && ! offered promtool; then
-	missing=$(echo "$missing" | sed 's/ promtool//')
+# Installing these packages would start a service, so only the one program is taken out of each.
+unpack() {
+	[ "${missing#* "$1"}" != "$missing" ] || return 0
+	missing=$(echo "$missing" | sed "s/ $1//")
 	unpacked=$(mktemp -d)
-	(cd "$unpacked" && apt-get download -q prometheus && dpkg-deb -x prometheus_*.deb .)
-	install -D "$unpacked/usr/bin/promtool" "$tools/promtool"
+	(cd "$unpacked" && apt-get download -q "$2" && dpkg-deb -x ./*.deb .)
+	install -D "$unpacked"/usr/*bin/"$1" "$tools/$1"
 	rm -rf "$unpacked"
-fi
+}
+unpack nats-server nats-server
+offered promtool || unpack promtool prometheus
+
 # shellcheck disable=SC2086 # a list of words
 as_root apt-get install -q -y --no-install-recommends $missing

@@ -14,7 +14,6 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/quern-fuzz/quern/internal/cachedir"
 	"github.com/quern-fuzz/quern/internal/heat"
 	"github.com/quern-fuzz/quern/internal/vm/vmtest"
 	"github.com/quern-fuzz/quern/internal/web/webtest"
@@ -73,11 +72,7 @@ func startServing(t *testing.T, args ...string) string {
 
 func checkMetrics(t *testing.T, url string, parts ...string) {
 	t.Helper()
-	tools, err := cachedir.Path("tools")
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Setenv("PATH", os.Getenv("PATH")+":"+tools)
+	withTools(t)
 	metrics, promtool := fetch(t, url+"metrics", http.StatusOK), exec.CommandContext(t.Context(), "promtool", "check", "metrics")
 	promtool.Stdin = strings.NewReader(metrics)
 	if said, err := promtool.CombinedOutput(); err != nil {

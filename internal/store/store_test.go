@@ -137,6 +137,7 @@ func TestWhatIsStoredComesBack(t *testing.T) {
 		populateCensus(t, *writeFixture)
 		populateRaces(t, *writeFixture)
 		populateStatus(t, *writeFixture)
+		populateFleet(t, *writeFixture)
 	}
 }
 
@@ -166,6 +167,10 @@ func TestEveryFormatOpens(t *testing.T) {
 			populateStatus(t, dir)
 		}
 		verifyStatus(t, dir)
+		if version < 7 {
+			populateFleet(t, dir)
+		}
+		verifyFleet(t, dir)
 	}
 }
 
