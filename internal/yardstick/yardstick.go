@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/quern-fuzz/quern/internal/cachedir"
@@ -19,7 +20,10 @@ import (
 
 var (
 	//go:embed planted.patch
-	patch []byte
+	portablePatch []byte
+	//go:embed xattr.patch
+	xattrPatch []byte
+	patch      = slices.Concat(portablePatch, xattrPatch[bytes.Index(xattrPatch, []byte("--- a/")):])
 	//go:embed verifier.patch
 	verifierPatch []byte
 	//go:embed triggers/*.syz
