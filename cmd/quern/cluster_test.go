@@ -204,12 +204,17 @@ func TestANodeWithoutVMsJudgesForAnother(t *testing.T) {
 	plantedKernel(t)
 	k, _ := quern[builtKernel](t, exitDone, "kernel", "build", "--patch", "../../internal/yardstick/verifier.patch")
 	hub, _ := startHub(t)
-	args := []string{"bpf", "fuzz", "--cluster", hub.Cluster, "--vms", "1", "--http", "off", "--suppress", "rejects|blames|follows|xdp_load_bytes"}
+	args := []string{"bpf", "fuzz", "--cluster", hub.Cluster, "--vms", "1", "--http", "off", "--suppress", "blames|follows|xdp_load_bytes"}
 	solver := spawn(t, slices.Concat([]string{"quern"}, args, []string{"--role", "solver", "--workdir", t.TempDir(), "--kernel", "none", "--json"})...)
 	r, _ := quern[bpfFuzzResult](t, exitDone, append(args, "--role", "verifier", "--workdir", t.TempDir(), "--kernel", k.Dir, "--cmdline", "planted.spill=1",
 		"--seed", "1", "--findings", "1", "--duration", "10m")...)
+	// By now few programs are new inputs, so nearly all go to the solver, and some of those are rejected though they are safe.
+	more, _ := quern[bpfFuzzResult](t, exitDone, append(args, "--role", "verifier", "--workdir", r.Workdir, "--kernel", k.Dir, "--seed", "2", "--programs", "1000")...)
 	judged := resultOf[bpfFuzzResult](solver)
-	if len(r.Findings) == 0 || r.Findings[0].Kind != finding.Unsound || r.Cluster.Taken == 0 || r.Outcomes[hunt.Delegated] < r.Programs/2 || judged.Verdicts < r.Programs/4 {
+	if more.Cluster.Taken == 0 || more.Outcomes[hunt.Delegated] < more.Programs/2 {
+		t.Errorf("got %+v, %+v", more.Stats, more.Cluster)
+	}
+	if len(r.Findings) == 0 || r.Findings[0].Kind != finding.Unsound || r.Outcomes[hunt.Delegated] == 0 || judged.Verdicts == 0 {
 		t.Errorf("got %+v, %+v\nand %+v", r.Stats, r.Cluster, judged.Stats)
 	}
 }

@@ -76,13 +76,13 @@ func newHub(out *output) *cobra.Command {
 		if st.Cluster, err = cluster.Connect(cmd.Context(), server.Options(c.Campaign)); err != nil {
 			return err
 		}
-		return s.runHub(cmd.Context(), st, server.ClientURL())
+		return s.runHub(cmd.Context(), st, server.URL())
 	}
 	return cmd
 }
 
 func (s *settings) runHub(ctx context.Context, st *station, url string) error {
-	name, err := cluster.NameOf(st.Store, st.Dir)
+	identity, err := cluster.Identify(st.Store, st.Dir)
 	if err = cmp.Or(err, claimForCampaign(st.Store, st.Cluster.Campaign, st.Dir)); err != nil {
 		return err
 	}
@@ -96,7 +96,7 @@ func (s *settings) runHub(ctx context.Context, st *station, url string) error {
 	var hooks sync.WaitGroup
 	defer hooks.Wait()
 	var oneAtATime sync.Mutex
-	return cluster.NewHub(st.Cluster, cluster.Config{Store: st.Store, Name: name, Note: st.Note, Finding: func(f finding.Finding, isNew bool) {
+	return cluster.NewHub(st.Cluster, cluster.Config{Store: st.Store, Identity: identity, Note: st.Note, Finding: func(f finding.Finding, isNew bool) {
 		if !isNew {
 			return
 		}

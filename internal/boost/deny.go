@@ -28,7 +28,7 @@ func denied(stored store.Denials, census *cover.Census) map[cover.Block]bool {
 
 // markOf grows whenever a block runs.
 func markOf(census *cover.Census, b cover.Block) uint64 {
-	count := census.Of(b)
+	count := census.Own(b)
 	return count.Hits + count.Inputs
 }
 

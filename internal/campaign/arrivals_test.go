@@ -45,8 +45,9 @@ func TestInputsOfOtherNodesAreCheckedOnlyIfTheyMayAdd(t *testing.T) {
 	}
 	elsewhere := variant("from another kernel")
 	elsewhere.BuildID = "other"
-	got := finder.offer(&simulated{vms: 1}, []store.Travelling{one, variant("known"), elsewhere}, func(s campaign.Stats) bool { return s.Origins["recheck"].Programs > 0 && s.Seconds > 1.5 })
-	if got.Origins["recheck"].Programs != 1 || got.Corpus != len(must(finder.db.Corpus(store.Fuzz, "")).Inputs) {
+	got := finder.offer(&simulated{vms: 1}, []store.Travelling{one, variant("known"), variant("known too"), variant("and again"), elsewhere}, func(s campaign.Stats) bool { return s.Origins["recheck"].Programs > 0 && s.Seconds > 1.5 })
+	// It runs a second time if its first run had noise.
+	if runs := got.Origins["recheck"].Programs; runs < 1 || runs > 2 || got.Corpus != len(must(finder.db.Corpus(store.Fuzz, "")).Inputs) {
 		t.Errorf("got %+v", got)
 	}
 }

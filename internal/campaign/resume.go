@@ -178,6 +178,10 @@ func (r *resumption) runnable(p *prog.Prog) *prog.Prog {
 
 // derive checks a program that is not stored as it is. It will be, if it has any signal to add.
 func (r *resumption) derive(p *prog.Prog, origin string) {
+	// The fleet has only what it was derived from.
+	if origin == store.FromFleet {
+		origin = "derived"
+	}
 	if text := p.Text(); !r.corpus.has(prog.Hash(text)) {
 		r.check(text, origin)
 	}

@@ -72,6 +72,10 @@ func (o Options) check() error {
 		return userinput.Errorf("a certificate and its key go together")
 	}
 	for one := range strings.SplitSeq(o.URL, ",") {
+		// It may be the first part of a password.
+		if strings.Contains(o.URL, "@") && !strings.Contains(one, "@") {
+			return userinput.Errorf("either all of --cluster's URLs have credentials, or none; write a comma in a password as %%2C")
+		}
 		if one = strings.TrimSpace(one); !strings.Contains(one, "://") {
 			one = "nats://" + one
 		}
@@ -112,9 +116,14 @@ func Connect(ctx context.Context, o Options) (*Conn, error) {
 		{o.Cert != "", func() nats.Option { return nats.ClientCert(o.Cert, o.Key) }},
 		{o.within != nil, func() nats.Option { return nats.InProcessServer(o.within) }},
 	} {
-		if given.is {
-			options = append(options, given.option())
+		if !given.is {
+			continue
 		}
+		// An option reads its files when it is applied.
+		if err := given.option()(new(nats.GetDefaultOptions())); err != nil {
+			return nil, userinput.Bad(err)
+		}
+		options = append(options, given.option())
 	}
 	c := &Conn{Options: o}
 	var err error
@@ -138,6 +147,8 @@ func (c *Conn) explain(err error) error {
 		cause = "nothing listens there"
 	case errors.Is(err, nats.ErrAuthorization), strings.Contains(strings.ToLower(cause), "authorization violation"):
 		return userinput.Errorf("the cluster at %s refuses the credentials, or wants some; docs/cluster.md says how to give them", c.Where())
+	case strings.Contains(cause, "tls: "):
+		return userinput.Errorf("the cluster at %s cannot be used: %s", c.Where(), cause)
 	case errors.Is(err, nats.ErrNoResponders), errors.Is(err, jetstream.ErrJetStreamNotEnabled), errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount):
 		cause = "it has no JetStream for this account; start nats-server with --jetstream"
 	case errors.Is(err, context.DeadlineExceeded) && c.nats != nil:
@@ -224,9 +235,20 @@ func Key(parts ...string) string {
 	return fmt.Sprintf("%.6x", sha256.Sum256(fmt.Appendf(nil, "%q", parts)))
 }
 
+// Codes that the client library has no names for.
+const (
+	overStreamLimit jetstream.ErrorCode = 10054
+	writeUnderWay   jetstream.ErrorCode = 10164
+)
+
+func codeOf(err error) jetstream.ErrorCode {
+	if refused, ok := errors.AsType[*jetstream.APIError](err); ok {
+		return refused.ErrorCode
+	}
+	return 0
+}
+
 // isTaken reports whether a write lost to another node's.
 func isTaken(err error) bool {
-	const wrongLastSequenceConstant = 10164 // what a cluster says while the other is under way
-	refused, ok := errors.AsType[*jetstream.APIError](err)
-	return errors.Is(err, jetstream.ErrKeyExists) || ok && (refused.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence || refused.ErrorCode == wrongLastSequenceConstant)
+	return errors.Is(err, jetstream.ErrKeyExists) || codeOf(err) == jetstream.JSErrCodeStreamWrongLastSequence || codeOf(err) == writeUnderWay
 }

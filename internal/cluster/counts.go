@@ -95,7 +95,7 @@ func (n *Node) mergeShard(ctx context.Context, s *streams, shard int) (nodes int
 	last, isKnown := v.Nodes[n.cfg.Name]
 	added, remembered := n.shares[shard][last.Token]
 	// After a restart it is unknown what the last run added. Losing its last hits is better than doubling all.
-	if isKnown && !remembered {
+	if (isKnown || n.cfg.Renamed) && !remembered {
 		added = hits
 	}
 	for b, own := range hits {
@@ -109,9 +109,7 @@ func (n *Node) mergeShard(ctx context.Context, s *streams, shard int) (nodes int
 	n.census.Learn(fleet.Hits, hits, fleet.Inputs)
 
 	now, token := time.Now(), 1+rand.Uint32N(1<<31)
-	if n.shares[shard] = (share{token: hits}); isKnown {
-		n.shares[shard][last.Token] = added
-	}
+	n.shares[shard] = share{last.Token: added, token: hits}
 	next := shardValue{fleet.Pack(), map[string]contribution{n.cfg.Name: {token, now.Unix()}}}
 	for name, c := range v.Nodes {
 		if name != n.cfg.Name && now.Sub(time.Unix(c.At, 0)) < knownFor {

@@ -81,7 +81,7 @@ func (s *site) newMember(name, campaign string, k store.Kernel) *member {
 	s.t.Cleanup(func() { must(0, m.db.Close()) })
 	m.campaign = must(must(m.db.Lease(store.Fuzz)).Begin(k, 1, noon))
 	m.Node = NewNode(s.connect(campaign), Config{
-		Store: m.db, Kind: store.Fuzz, Name: name, Kernel: k, Note: func(note string) { s.t.Log(name, note) },
+		Store: m.db, Kind: store.Fuzz, Identity: Identity{Name: name, ID: name}, Kernel: k, Note: func(note string) { s.t.Log(name, note) },
 		Input: func(in store.Travelling) { m.with(func() { m.inputs = append(m.inputs, in) }) },
 		Finding: func(f finding.Finding, isNew bool) {
 			if isNew {

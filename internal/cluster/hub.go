@@ -3,8 +3,6 @@ package cluster
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -41,26 +39,24 @@ func NewHub(c *Conn, cfg Config) *Hub {
 	return &Hub{Node: NewNode(c, cfg), searches: map[store.Kind]*fleetSearch{}, seen: map[[2]string]int{}}
 }
 
-// Run ends when ctx does, or when its store fails.
+// Run ends when ctx does. That the status cannot be stored must not end it, since the server would go too.
 func (h *Hub) Run(ctx context.Context) (err error) {
 	hearing, err := h.nats.Subscribe(h.subject("status"), func(m *nats.Msg) { _ = h.skip(m.Subject, h.hear(m.Data)) }) // only flaws
 	if err != nil {
 		return err
 	}
-	ctx, stop := context.WithCancel(ctx)
 	var sharing sync.WaitGroup
 	sharing.Go(func() { h.Node.Run(ctx, nil) })
-	round := 0
-	err = every(ctx, fixed(status.Every), func() error {
-		round++
-		return h.record(ctx, round%status.DetailsEvery == 0, false)
-	})
-	if stop(); errors.Is(err, context.Canceled) {
-		err = nil
+	for round, said := 1, ""; ctx.Err() == nil; round++ {
+		if err := h.record(ctx, round%status.DetailsEvery == 0, false); err != nil && err.Error() != said {
+			said = err.Error()
+			h.cfg.Note("The dashboard is not up to date: " + said)
+		}
+		sleep(ctx, status.Every)
 	}
 	_ = hearing.Unsubscribe() // the connection is closed next
 	sharing.Wait()
-	err = cmp.Or(err, h.record(ctx, false, true))
+	err = h.record(ctx, false, true)
 	for _, s := range h.searches {
 		if s.lease != nil {
 			err = cmp.Or(err, s.lease.Close())
@@ -74,14 +70,14 @@ func (h *Hub) hear(packed []byte) error {
 	switch {
 	case err != nil:
 		return err
-	case r.Status == nil || r.Status.Link == nil || r.Status.Link.Node == "" || r.Status.BuildID != r.Kernel.BuildID:
+	case r.Status == nil || r.Status.Link == nil || r.Status.Link.Node == "" || r.Status.BuildID != r.Kernel.BuildID || !r.Status.IsPlausible():
 		return malformed
 	case !slices.Contains(store.Kinds, store.Kind(r.Status.Search)):
 		return newer
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	kind, node := store.Kind(r.Status.Search), r.Status.Link.Node
+	kind, node := store.Kind(r.Status.Search), r.ID
 	s := cmp.Or(h.searches[kind], &fleetSearch{kernels: map[string]store.Kernel{}})
 	h.searches[kind], s.kernels[r.Kernel.BuildID] = s, r.Kernel
 	s.Hear(r.Status, time.Now())
@@ -120,7 +116,7 @@ func (h *Hub) record(ctx context.Context, withCounts, isLast bool) error {
 	for i, s := range searches {
 		s.last.Over = isLast
 		if err := h.recordSearch(ctx, s, kernels[i], withCounts, now); err != nil {
-			return fmt.Errorf("the fleet's status cannot be stored: %w", err)
+			return err
 		}
 	}
 	return nil

@@ -19,13 +19,15 @@ type lease struct {
 // A node that is cut off claims what it has seen itself.
 func (n *Node) Claim(id string) bool {
 	var held *lease
+	var isBehind bool
 	n.locked(func() {
-		if held = n.held[id]; held != nil {
+		if held, isBehind = n.held[id], n.unread > 0; held != nil {
 			held.released = false
 		}
 	})
-	if held != nil {
-		return true
+	// What it has yet to read may have the reproducer.
+	if held != nil || isBehind && n.Connected() {
+		return held != nil
 	}
 	revision, err := uint64(0), errors.New("the cluster is out of reach")
 	if s := n.current(); s != nil {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"reflect"
 	"testing"
 
@@ -86,6 +87,28 @@ func TestNodesGoOnAloneAndCatchUp(t *testing.T) {
 	}
 }
 
+func TestALogThatLosesItsEndIsFilledAgain(t *testing.T) {
+	s := newSite(t, ServerOptions{})
+	a, backup := s.join("a"), memoryDir(t)
+	a.keep("one()\n")
+	await(t, "the first", func() bool { return a.logLength(t) == 1 })
+	must(0, os.CopyFS(backup, os.DirFS(s.Dir)))
+	a.keep("two()\n")
+	s.join("b").keep("three()\n")
+	await(t, "the last", func() bool { return a.size() == 3 })
+	a.stop()
+	s.Close()
+	s.Dir = backup
+	s.start()
+	c := s.join("c")
+	for i := range 3 {
+		c.keep(fmt.Sprintf("c(%d)\n", i))
+	}
+	await(t, "as many as there were", func() bool { return c.logLength(t) >= 4 })
+	a.run(t)
+	await(t, "all on both", func() bool { return a.size() == 6 && c.size() == 6 })
+}
+
 func TestAFindingIsReproducedOnceAndCountedByAll(t *testing.T) {
 	s := newSite(t, ServerOptions{})
 	a, b, hubs := s.join("a"), s.join("b"), s.newMember("hub", "", store.Kernel{})
@@ -100,7 +123,8 @@ func TestAFindingIsReproducedOnceAndCountedByAll(t *testing.T) {
 		t.Errorf("got %+v", e)
 	}
 	b.sight(f.Title, nil)
-	if !a.Claim(f.ID) || !a.Claim(f.ID) || b.Claim(f.ID) {
+	await(t, "a lease", func() bool { return a.Claim(f.ID) })
+	if !a.Claim(f.ID) || b.Claim(f.ID) {
 		t.Fatal("the first to claim it does not have it alone")
 	}
 	// A node that stops hands it on.
@@ -108,7 +132,14 @@ func TestAFindingIsReproducedOnceAndCountedByAll(t *testing.T) {
 		t.Fatal("it was not handed on")
 	}
 	made := store.Reproduction{Progress: store.Progress{State: store.Done, Calls: 1, HasC: true, Crashes: 9, Boots: 10}, Program: []byte("f()\n"), C: []byte("int main;")}
+	// It comes while somebody here has the finding, and is kept for later.
+	lock := must(a.db.LockReproduction(f.ID))
 	must(b.db.SetReproduction(f.ID, made))
+	b.keep("after()\n")
+	await(t, "its sending", func() bool { return a.logLength(t) == 4 })
+	b.keep("and after that()\n")
+	await(t, "its reading", func() bool { return a.size() == 2 })
+	must(0, lock.Close())
 	await(t, "the reproducer and the counts", func() bool {
 		for i, m := range []*member{a, b} {
 			m.Report(&status.Status{Search: "fuzz", BuildID: kernel.BuildID, Link: m.Link(), VMs: make([]status.VM, 1), Sample: status.Sample{Figures: status.Figures{Blocks: 10 + i}}})
@@ -158,9 +189,17 @@ func TestBadMessagesAreCountedAndSkipped(t *testing.T) {
 	a.keep("small()\n")
 	f := a.sight("a long history", noise(2<<20))
 	await(t, "the good ones", func() bool { return b.size() == 1 && len(b.findings()) == 1 })
-	if got, want := b.Link().Skipped, (map[string]uint64{string(malformed): 5, string(newer): 2, string(oversized): 1}); !reflect.DeepEqual(got, want) || a.Link().Skipped[string(oversized)] != 2 {
-		t.Errorf("got %v and %v", got, a.Link().Skipped)
+	// An operator's limit is met too.
+	limited := must(a.js.Stream(t.Context(), "quern_default_log")).CachedInfo().Config
+	limited.MaxMsgSize = 10 << 10
+	must(a.js.UpdateStream(t.Context(), limited))
+	a.keep(string(noise(20 << 10)))
+	a.keep("smaller()\n")
+	await(t, "the last", func() bool { return b.size() == 2 })
+	if got, want := b.Link().Skipped, (map[string]uint64{string(malformed): 5, string(newer): 2, string(oversized): 1}); !reflect.DeepEqual(got, want) {
+		t.Errorf("got %v", got)
 	}
+	await(t, "the sender's count of the bomb and its own two", func() bool { return a.Link().Skipped[string(oversized)] == 3 })
 	if seen := must(b.db.Evidence(f.ID)).Seen; len(seen.History) > 0 || string(seen.Log) != "log" {
 		t.Errorf("got %d bytes of history, and the log %q", len(seen.History), seen.Log)
 	}

@@ -24,25 +24,39 @@ type Config struct {
 	Store *store.Store
 	// Kind is that of the inputs that it takes, or empty for all.
 	Kind store.Kind
-	// Name should be the same after a restart, and unlike any other's.
-	Name string
+	Identity
 	Role string
 	// Kernel is empty for a node without VMs.
 	Kernel store.Kernel
 	Note   func(string)
-	// Input hears of each from another node, at least once.
+	// Input hears of each from another node, at least once. Without it, a node with a Kind takes none.
 	Input func(store.Travelling)
 	// Finding hears of each that is new here, or has better evidence or a reproducer now.
 	Finding func(f finding.Finding, isNew bool)
 }
 
-// NameOf returns one for the node of a work directory. A copy of the directory gets another.
-func NameOf(db *store.Store, dir string) (string, error) {
+// Identity is that of a node.
+type Identity struct {
+	// Name is another in a copy of the work directory, and ID is not.
+	Name, ID string
+	// Renamed is set if the directory has had another name, under which its counts have been shared.
+	Renamed bool
+}
+
+// Identify returns that of a work directory's node.
+func Identify(db *store.Store, dir string) (Identity, error) {
+	const log = "names"
 	id, err := db.NodeID()
+	names, unread := db.Shared(log)
 	host, unknown := os.Hostname()
 	whole, lost := filepath.Abs(dir)
+	if err = errors.Join(err, unread, unknown, lost); err != nil {
+		return Identity{}, err
+	}
 	host, _, _ = strings.Cut(host, ".")
-	return host + "-" + Key(id, host, whole)[:8], errors.Join(err, unknown, lost)
+	name := host + "-" + Key(id, host, whole)[:8]
+	delete(names, name)
+	return Identity{name, id, len(names) > 0}, db.AddShared(log, name)
 }
 
 // Node is one process's part in a campaign.
@@ -57,6 +71,10 @@ type Node struct {
 	link    status.Link
 	// shared has the subjects about findings that the log has.
 	shared map[string]bool
+	// unread is the last message that was in the log when the session began, until it has been read.
+	unread uint64
+	// postponed are messages about findings that somebody here was at work on, in order. They are the receiver's own.
+	postponed []postponement
 	// held are the leases, by finding.
 	held   map[string]*lease
 	queues []work
@@ -111,7 +129,7 @@ func (n *Node) skip(what string, err error) error {
 		n.link.Skipped[string(f)]++
 	})
 	if isFirst {
-		n.cfg.Note(fmt.Sprintf("A message that is %s is skipped, and any more are only counted: %.100q", f, what))
+		n.cfg.Note(fmt.Sprintf("A message that is %s is skipped, and any more are only counted: %.100q", string(f), what))
 	}
 	return nil
 }
@@ -119,18 +137,24 @@ func (n *Node) skip(what string, err error) error {
 // Run shares until ctx ends, and then takes some seconds to send what is left. The census may be nil.
 func (n *Node) Run(ctx context.Context, census *cover.Census) {
 	n.census = census
-	for isFirst := true; ctx.Err() == nil; isFirst = false {
+	// A session that fails at once is tried ever less often, and is no news.
+	const leastPause, mostPause = 2 * time.Second, 16 * time.Second
+	for isFirst, pause := true, leastPause; ctx.Err() == nil; isFirst = false {
 		err := n.session(ctx, isFirst)
 		var wasConnected bool
 		n.locked(func() {
-			if wasConnected = n.link.Connected; wasConnected && ctx.Err() == nil {
-				n.streams, n.link.Connected, n.link.Since = nil, false, time.Now()
+			if wasConnected = n.link.Connected; ctx.Err() != nil {
+				return
+			}
+			if n.streams, n.link.Connected = nil, false; wasConnected {
+				n.link.Since, pause = time.Now(), leastPause
 			}
 		})
 		if ctx.Err() == nil && (wasConnected || isFirst) {
 			n.cfg.Note(fmt.Sprintf("The cluster is out of reach, so this node goes on alone: %s", strings.TrimPrefix(err.Error(), "nats: ")))
 		}
-		sleep(ctx, 2*time.Second)
+		sleep(ctx, pause)
+		pause = min(2*pause, mostPause)
 	}
 	n.leave()
 }
@@ -161,23 +185,30 @@ func (n *Node) session(ctx context.Context, isFirst bool) error {
 	if err != nil {
 		return err
 	}
-	shared, err := n.cfg.Store.Shared(s.logID)
+	from, err := n.resume(ctx, s)
 	if err != nil {
 		return err
 	}
-	from, err := n.resume(s)
+	shared, err := n.cfg.Store.Shared(s.logID)
 	if err != nil {
 		return err
 	}
 	var queues []work
 	n.locked(func() {
-		n.streams, n.shared, queues = s, shared, n.queues
-		n.link.Connected, n.link.Since = true, time.Now()
+		n.streams, n.shared, n.unread, queues = s, shared, 0, n.queues
+		if state := s.log.CachedInfo().State; state.LastSeq > from && state.Msgs > 0 {
+			n.unread = state.LastSeq
+		}
+		n.link.Connected = isFirst
 	})
-	if !isFirst {
-		n.cfg.Note("The cluster is back")
-	}
 	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error {
+		if sleep(ctx, patience/2); !isFirst && ctx.Err() == nil {
+			n.locked(func() { n.link.Connected, n.link.Since = true, time.Now() })
+			n.cfg.Note("The cluster is back")
+		}
+		return nil
+	})
 	group.Go(func() error { return n.receive(ctx, s, from) })
 	group.Go(func() error { return every(ctx, fixed(time.Second), func() error { return n.sendInputs(ctx, s) }) })
 	group.Go(func() error { return every(ctx, fixed(status.Every), func() error { return n.sendFindings(ctx, s) }) })
@@ -212,13 +243,14 @@ func (n *Node) leave() {
 type report struct {
 	Status *status.Status `json:"status"`
 	Kernel store.Kernel   `json:"kernel"`
+	ID     string         `json:"id"`
 	// Seen counts its own sightings, by finding.
 	Seen map[string]int `json:"seen"`
 }
 
 // Report sends a status that has its Link. It does not wait, and one that is lost is not missed.
 func (n *Node) Report(s *status.Status) {
-	r := report{Status: s, Kernel: n.cfg.Kernel, Seen: map[string]int{}}
+	r := report{Status: s, Kernel: n.cfg.Kernel, ID: n.cfg.ID, Seen: map[string]int{}}
 	n.locked(func() {
 		for _, f := range n.standings {
 			if f.Own > 0 {

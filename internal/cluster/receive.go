@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"hash/crc32"
 	"slices"
 	"strings"
 	"time"
@@ -11,7 +12,6 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/quern-fuzz/quern/internal/cover"
-	"github.com/quern-fuzz/quern/internal/finding"
 	"github.com/quern-fuzz/quern/internal/store"
 	"github.com/quern-fuzz/quern/prog"
 )
@@ -24,19 +24,37 @@ const (
 	checkEvery = 15 * time.Second
 )
 
-// resume returns the last message that has been stored.
-func (n *Node) resume(s *streams) (uint64, error) {
+// A bookmark is a message's number, with some bits of its subject that tell it from another with that number.
+const bookmarkBits = 16
+
+func bookmark(sequence uint64, subject string) int64 {
+	return int64(sequence<<bookmarkBits | uint64(uint16(crc32.ChecksumIEEE([]byte(subject)))))
+}
+
+// resume returns the last message that has been stored. It starts afresh with a log that has lost that one.
+func (n *Node) resume(ctx context.Context, s *streams) (uint64, error) {
 	db := n.cfg.Store
-	read, _, err := db.Position(n.position(s, "read"))
-	_, hasJoined, failed := db.Position(n.position(s, "joined"))
-	if err = cmp.Or(err, failed); err != nil || hasJoined {
-		return uint64(read), err
+	mark, _, err := db.Position(n.position(s, "read"))
+	_, isKnown, failed := db.Position(n.position(s, "joined"))
+	if err = cmp.Or(err, failed); err != nil {
+		return 0, err
+	}
+	read := uint64(mark) >> bookmarkBits
+	if read > 0 {
+		m, err := s.log.GetMsg(ctx, read)
+		if err != nil && !errors.Is(err, jetstream.ErrMsgNotFound) {
+			return 0, err
+		}
+		isKnown = m == nil && read <= s.log.CachedInfo().State.LastSeq || m != nil && bookmark(read, m.Subject) == mark
+	}
+	if isKnown {
+		return read, nil
 	}
 	last, err := db.LastInput()
 	if err != nil {
 		return 0, err
 	}
-	return 0, db.SetPosition(n.position(s, "joined"), last)
+	return 0, db.Rejoin(s.logID, map[string]int64{n.position(s, "joined"): last, n.position(s, "read"): 0, n.position(s, "sent"): 0})
 }
 
 func (n *Node) receive(ctx context.Context, s *streams, read uint64) error {
@@ -59,13 +77,13 @@ func (n *Node) receive(ctx context.Context, s *streams, read uint64) error {
 	defer consuming.Stop()
 	defer close(over)
 	var stalledAt uint64
-	for checks := time.Tick(checkEvery); err == nil; {
+	for checks, closed := time.Tick(checkEvery), consuming.Closed(); err == nil; {
 		select {
 		case first := <-arrived:
 			read, err = n.storeBatch(s, read, gather(first, arrived))
 		case <-checks:
-			err = n.checkLog(ctx, s, read, &stalledAt)
-		case <-consuming.Closed():
+			err = cmp.Or(n.checkLog(ctx, s, read, &stalledAt), n.retry(s))
+		case <-closed:
 			err = errors.New("the log's consumer has gone")
 		case <-ctx.Done():
 			err = ctx.Err()
@@ -101,7 +119,7 @@ func (n *Node) checkLog(ctx context.Context, s *streams, read uint64, waitedFor 
 		*waitedFor = read + 1
 	}
 	switch {
-	case logID(info) != s.logID:
+	case logID(info) != s.logID || info.State.LastSeq < read:
 		return errors.New("its log has been replaced")
 	case stalled:
 		return errors.New("its log does not come through")
@@ -123,10 +141,14 @@ func (n *Node) storeBatch(s *streams, read uint64, batch []jetstream.Msg) (uint6
 			return read, err
 		}
 	}
-	if err := n.cfg.Store.AdoptInputs(inputs, n.position(s, "read"), int64(read), time.Now()); err != nil {
+	if err := n.cfg.Store.AdoptInputs(inputs, n.position(s, "read"), bookmark(read, batch[len(batch)-1].Subject()), time.Now()); err != nil {
 		return read, err
 	}
-	n.locked(func() { n.link.Behind, n.link.Received = behind, n.link.Received+uint64(len(inputs)) })
+	n.locked(func() {
+		if n.link.Behind, n.link.Received = behind, n.link.Received+uint64(len(inputs)); read >= n.unread || behind == 0 {
+			n.unread = 0
+		}
+	})
 	for _, in := range inputs {
 		n.cfg.Input(in)
 	}
@@ -145,17 +167,51 @@ func (n *Node) take(s *streams, subject string, packed []byte, inputs *[]store.T
 	if adopt == nil {
 		return newer
 	}
-	if err := adopt(packed); err != nil {
+	// Those about one finding stay in order.
+	id, err := strings.Join(tokens[1:min(len(tokens), 2)], ""), errAtWork
+	if !slices.ContainsFunc(n.postponed, func(p postponement) bool { return p.finding == id }) {
+		err = adopt(packed)
+	}
+	if errors.Is(err, errAtWork) {
+		n.postponed = append(n.postponed, postponement{id, subject, packed})
+		return nil
+	} else if err != nil {
 		return err
 	}
 	n.locked(func() { n.link.Received++ })
 	return n.addShared(s, subject)
 }
 
+var errAtWork = errors.New("the finding is being reproduced here")
+
+type postponement struct {
+	finding, subject string
+	packed           []byte
+}
+
+func (n *Node) retry(s *streams) (err error) {
+	all := n.postponed
+	n.postponed = nil
+	for _, p := range all {
+		err = cmp.Or(err, n.skip(p.subject, n.take(s, p.subject, p.packed, nil)))
+	}
+	return err
+}
+
+// unhindered keeps a reproduction here from overwriting what is done.
+func (n *Node) unhindered(id string, do func() error) error {
+	lock, err := n.cfg.Store.LockReproduction(id)
+	if lock == nil {
+		return cmp.Or(err, errAtWork)
+	}
+	defer lock.Close()
+	return do()
+}
+
 func (n *Node) takeInput(tokens []string, packed []byte, inputs *[]store.Travelling) error {
 	if len(tokens) != 2 {
 		return malformed
-	} else if n.cfg.Kind != "" && tokens[0] != string(n.cfg.Kind) {
+	} else if n.cfg.Kind != "" && (tokens[0] != string(n.cfg.Kind) || n.cfg.Input == nil) {
 		return nil
 	}
 	m, err := decode[inputMessage](packed)
@@ -170,93 +226,4 @@ func (n *Node) takeInput(tokens []string, packed []byte, inputs *[]store.Travell
 		*inputs = append(*inputs, store.Travelling{Kind: m.Kind, Text: m.Text, BuildID: m.BuildID, Feedback: m.Feedback, Signal: cover.NewSet(m.Signal)})
 	}
 	return nil
-}
-
-func (n *Node) takeFinding(packed []byte) error {
-	m, err := decode[findingMessage](packed)
-	switch {
-	case err != nil:
-		return err
-	case m.Report.Title == "" || m.Kernel.BuildID == "" || m.Node == "" || (m.Kind == finding.Race) != (m.Race != nil):
-		return malformed
-	case !slices.Contains(finding.Kinds, m.Kind):
-		return newer
-	}
-	m.Kernel.Config = m.Config
-	seen := store.Sighting{Seen: m.Seen, Kernel: m.Kernel, Machine: m.Machine, Report: m.Report, Program: m.Program, Log: m.Log, History: m.History}
-	f, isNew, err := n.cfg.Store.Adopt(store.Foreign{Node: m.Node, Kind: m.Kind, Seen: seen, Race: m.Race}, n.cfg.Kernel.BuildID)
-	if err == nil {
-		n.cfg.Finding(f, isNew)
-	}
-	return err
-}
-
-// standing returns nil if the finding is not stored.
-func (n *Node) standing(id string) (*store.Standing, error) {
-	found, err := n.cfg.Store.Standings(cmp.Or(id, "none"))
-	if len(found) != 1 || found[0].ID != id {
-		return nil, err
-	}
-	return &found[0], err
-}
-
-func (n *Node) takeExplanation(packed []byte) error {
-	m, err := decode[explanationMessage](packed)
-	if err != nil {
-		return err
-	}
-	f, err := n.standing(m.Finding)
-	if f == nil || err != nil || f.Explained || f.BuildID != m.BuildID {
-		return err
-	}
-	return n.cfg.Store.SetExplanation(f.ID, f.BuildID, m.Explanation)
-}
-
-func (n *Node) takeReproducer(packed []byte) error {
-	m, err := decode[reproducerMessage](packed)
-	if err != nil {
-		return err
-	}
-	if m.Progress.HasC = len(m.C) > 0; grade(m.Progress) == "" {
-		return malformed
-	}
-	db := n.cfg.Store
-	f, err := n.standing(m.Finding)
-	if f == nil || err != nil {
-		return err
-	}
-	// Whoever is at work on it here will have one of their own.
-	lock, err := db.LockReproduction(f.ID)
-	if lock == nil {
-		return err
-	}
-	defer lock.Close()
-	e, err := db.Evidence(f.ID)
-	if err != nil || !m.betters(e) {
-		return err
-	}
-	if m.Race != nil && e.Race != nil {
-		err = db.SetRace(f.ID, m.Race)
-	} else if m.Listing != nil {
-		err = db.SetListing(f.ID, m.Listing)
-	}
-	if err == nil {
-		_, err = db.SetReproduction(f.ID, store.Reproduction{Progress: m.Progress, Program: m.Program, C: m.C})
-	}
-	if err == nil {
-		n.cfg.Finding(f.Finding.Finding, false)
-	}
-	return err
-}
-
-// betters takes a crash's reproducer from any kernel. That of a race has addresses, and has to be of the worst harm.
-func (m *reproducerMessage) betters(e *store.Evidence) bool {
-	mine, isSameKernel := e.Repro.Progress, m.BuildID == e.Seen.Kernel.BuildID
-	switch {
-	case m.Progress.State == store.Failed:
-		return isSameKernel && mine.Calls == 0 && m.Progress.Tries >= mine.Tries && m.Of == prog.Hash(e.Seen.Program)
-	case e.Race != nil:
-		return isSameKernel && mine.State != store.Done && m.Race != nil && (m.Race.Harm.Rank() >= e.Harm.Rank() || m.Of == prog.Hash(e.Seen.Program))
-	}
-	return worth(m.Progress) > worth(mine) && (isSameKernel || e.Kind == finding.Crash)
 }

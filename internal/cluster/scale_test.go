@@ -119,7 +119,7 @@ func BenchmarkManyNodes(b *testing.B) {
 			for i := range nodes {
 				c := must(Connect(b.Context(), Options{URL: url}))
 				b.Cleanup(c.Close)
-				n := &simulated{Node: NewNode(c, Config{Kind: store.Fuzz, Name: fmt.Sprint("node", i), Kernel: t.kernel, Note: func(note string) { b.Error(note) }}), sent: sent}
+				n := &simulated{Node: NewNode(c, Config{Kind: store.Fuzz, Identity: Identity{Name: fmt.Sprint("node", i)}, Kernel: t.kernel, Note: func(note string) { b.Error(note) }}), sent: sent}
 				nodes[i] = n
 				background(b, func(ctx context.Context) { n.run(ctx, t) })
 			}

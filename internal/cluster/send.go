@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
@@ -24,15 +25,22 @@ func publish[T any](ctx context.Context, n *Node, subject string, message *T) er
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	_, err = n.js.Publish(ctx, subject, packed, jetstream.WithExpectLastSequencePerSubject(0))
-	if err == nil {
-		n.locked(func() { n.link.Sent++ })
+	for {
+		_, err = n.js.Publish(ctx, subject, packed, jetstream.WithExpectLastSequencePerSubject(0))
+		switch codeOf(err) {
+		case writeUnderWay: // which may yet fail
+			sleep(ctx, 100*time.Millisecond)
+			continue
+		case jetstream.JSErrCodeStreamWrongLastSequence:
+			return nil
+		case overStreamLimit:
+			return oversized
+		}
+		if err == nil {
+			n.locked(func() { n.link.Sent++ })
+		}
+		return err
 	}
-	// The other node's may yet fail, and that node then sends it again.
-	if isTaken(err) {
-		return nil
-	}
-	return err
 }
 
 func (n *Node) sendInputs(ctx context.Context, s *streams) error {
@@ -143,7 +151,7 @@ func (n *Node) addShared(s *streams, subject string) error {
 func (n *Node) sendEvidence(ctx context.Context, subject string, e *store.Evidence) error {
 	const shortText = 16 << 10
 	seen := e.Seen
-	m := findingMessage{n.cfg.Name, e.Kind, seen.Seen, seen.Kernel, seen.Kernel.Config, seen.Machine, seen.Report, e.Race, seen.Program, seen.Log, seen.History}
+	m := findingMessage{n.cfg.ID, e.Kind, seen.Seen, seen.Kernel, seen.Kernel.Config, seen.Machine, seen.Report, e.Race, seen.Program, seen.Log, seen.History}
 	// A report under another title is of this finding by an alias, which the others do not know.
 	m.Report.Title = e.Title
 	err := publish(ctx, n, subject, &m)

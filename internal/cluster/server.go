@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"net/url"
+	"os"
 	"strconv"
 	"time"
 
@@ -17,6 +19,9 @@ import (
 
 // DefaultListen is NATS's port, on loopback.
 const DefaultListen = "127.0.0.1:4222"
+
+// A log has a consumer for each node, and for a while one more for each that has lost its connection.
+const maxNodes = 20_000
 
 // A shorter one could be guessed.
 const minToken = 16
@@ -53,7 +58,7 @@ func (o ServerOptions) options() (*server.Options, error) {
 	options := &server.Options{
 		ServerName: "quern-hub", Host: host, Port: cmp.Or(int(number), server.RANDOM_PORT), Authorization: o.Token, NoSigs: true,
 		// A node takes an answer to mean that it need never send that again.
-		JetStream: true, StoreDir: o.Dir, SyncAlways: true,
+		JetStream: true, StoreDir: o.Dir, SyncAlways: true, JetStreamLimits: server.JSLimitOpts{DefaultMaxConsumers: maxNodes},
 	}
 	if o.Cert == "" {
 		return options, nil
@@ -99,6 +104,15 @@ func Serve(o ServerOptions, note func(string)) (*Server, error) {
 		}
 	}
 	return &Server{s, o.Token}, nil
+}
+
+// URL is for the nodes.
+func (s *Server) URL() string {
+	u, _ := url.Parse(s.ClientURL()) // the server has made it
+	if host, err := os.Hostname(); err == nil && s.Addr().(*net.TCPAddr).IP.IsUnspecified() {
+		u.Host = net.JoinHostPort(host, u.Port())
+	}
+	return u.String()
 }
 
 // Options reach the server without the network.

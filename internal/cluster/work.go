@@ -107,7 +107,8 @@ func (q *Queue[T]) serve(ctx context.Context, s *streams) (err error) {
 		}
 		if consumer == nil {
 			consumer, err = s.work.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{
-				Durable: q.name, FilterSubject: q.node.subject("work", q.name), AckWait: jobTime, MaxDeliver: maxDelivery, MaxAckPending: -1, InactiveThreshold: 24 * time.Hour,
+				Durable: q.name, FilterSubject: q.node.subject("work", q.name), AckWait: jobTime, MaxDeliver: maxDelivery, MaxAckPending: -1, MaxWaiting: maxNodes,
+				InactiveThreshold: 24 * time.Hour,
 			})
 		}
 		if err != nil {
@@ -122,6 +123,7 @@ func (q *Queue[T]) serve(ctx context.Context, s *streams) (err error) {
 		}
 		if batch.Error() != nil {
 			consumer = nil
+			sleep(ctx, time.Second)
 		}
 	}
 }

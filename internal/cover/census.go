@@ -134,6 +134,16 @@ func (c *Census) Of(blocks ...Block) (count Count) {
 	return count
 }
 
+// Own returns the count of a block with only this node's hits.
+func (c *Census) Own(b Block) Count {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if e := c.entries[b]; e != nil {
+		return Count{e.Inputs, e.Hits - e.foreign}
+	}
+	return Count{}
+}
+
 // LeastHits returns how often the rarest of some blocks has run.
 func (c *Census) LeastHits(blocks []Block) uint64 {
 	c.mu.Lock()

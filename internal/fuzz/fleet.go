@@ -23,9 +23,9 @@ var Roles = map[store.Kind][]string{store.Race: {string(race.Inputs), string(rac
 
 // join makes the node, which starts with the search.
 func (s *Station) join() error {
-	name, err := cluster.NameOf(s.Store, s.Dir)
-	s.node = cluster.NewNode(s.Cluster, cluster.Config{
-		Store: s.Store, Kind: s.Kind, Name: name, Role: s.Role, Kernel: s.kernel, Note: s.Note,
+	identity, err := cluster.Identify(s.Store, s.Dir)
+	cfg := cluster.Config{
+		Store: s.Store, Kind: s.Kind, Identity: identity, Role: s.Role, Kernel: s.kernel, Note: s.Note,
 		Input: func(in store.Travelling) { s.search.Offer(in) },
 		Finding: func(f finding.Finding, isNew bool) {
 			if isNew {
@@ -36,7 +36,11 @@ func (s *Station) join() error {
 				s.search.Learn(stored)
 			}
 		},
-	})
+	}
+	if s.Role == SolverRole {
+		cfg.Input = nil
+	}
+	s.node = cluster.NewNode(s.Cluster, cfg)
 	return err
 }
 

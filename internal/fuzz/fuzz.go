@@ -172,7 +172,12 @@ func (r *Run) Learn(f store.Finding) {
 	if service == nil || f.Kind != finding.Crash || f.Reproduction.State != store.Waiting {
 		return
 	}
-	if seen, err := r.cfg.Store.Sightings(f.ID); err == nil && seen[0].Kernel.BuildID == c.Kernel.BuildID && seen[0].Machine.Equal(c.Machine) {
+	seen, err := r.cfg.Store.Sightings(f.ID)
+	// One that came without its history is for the node that has that.
+	if err != nil || r.cfg.Station.fleet() != nil && len(seen[0].History) == 0 || c.Suppressions.Match(seen[0].Report) {
+		return
+	}
+	if seen[0].Kernel.BuildID == c.Kernel.BuildID && seen[0].Machine.Equal(c.Machine) {
 		service.Add(f.ID)
 	}
 }

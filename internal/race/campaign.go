@@ -49,6 +49,8 @@ type Campaign struct {
 	seeds          []*seed
 	// stored are the groups of earlier campaigns that have not run yet, and unsaved the seeds that are not stored.
 	stored, unsaved []*job.Job
+	// arrived are the groups of other nodes that have not run yet.
+	arrived []*job.Job
 	// unsettled are called once the parcels that were taken are stored.
 	unsettled []func()
 	covered   map[cover.Block]bool

@@ -115,10 +115,10 @@ func (c *Campaign) fetch(r *rand.Rand) bool {
 
 // Offer takes a stored group of another node, at any time.
 func (c *Campaign) Offer(in store.Travelling) {
-	if group, err := lab.ParseGroup(c.cfg.Descriptions, string(in.Text)); err == nil && c.canRun(group) {
+	if group, err := lab.ParseGroup(c.cfg.Descriptions, string(in.Text)); err == nil && c.canRun(group) && c.cfg.Role != Scheduling && !c.cfg.Off[Inputs] {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		c.stored = append(c.stored, group)
+		c.arrived = append(c.arrived, group)
 	}
 }
 

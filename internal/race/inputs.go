@@ -77,23 +77,36 @@ func (w *worker) pickSeed(s *breed.Subject) (best *seed) {
 	return best
 }
 
-// nextGroup reports whether the group is a seed of an earlier campaign.
-func (w *worker) nextGroup() (group *job.Job, isStored bool) {
+// A provenance says where a group is from.
+type provenance uint8
+
+const (
+	bred provenance = iota
+	earlierCampaign
+	otherNode
+)
+
+func (w *worker) nextGroup() (group *job.Job, from provenance) {
 	s := w.cfg.Subjects[w.IntN(len(w.cfg.Subjects))]
-	var from breed.Seed
+	var parents breed.Seed
 	w.mu.Lock()
 	if len(w.stored) > 0 {
 		defer w.mu.Unlock()
 		group, w.stored = w.stored[0], w.stored[1:]
-		return group, true
+		return group, earlierCampaign
+	}
+	if len(w.arrived) > 0 {
+		defer w.mu.Unlock()
+		group, w.arrived = w.arrived[0], w.arrived[1:]
+		return group, otherNode
 	}
 	picked := w.pickSeed(s)
 	if picked != nil && w.IntN(newEvery) > 0 {
 		picked.uses++
-		from.Group = picked.group
+		parents.Group = picked.group
 	}
 	if donor := w.pickSeed(s); donor != nil {
-		from.Donor = donor.group
+		parents.Donor = donor.group
 	}
 	w.mu.Unlock()
 	if m := w.cfg.Model; m != nil {
@@ -101,13 +114,13 @@ func (w *worker) nextGroup() (group *job.Job, isStored bool) {
 			m.Ask(w.question(s, picked))
 		}
 		if group = m.Take(); group != nil {
-			return group, false
+			return group, bred
 		}
 	}
 	if w.cfg.Off[Rules] {
-		return s.AtRandom(w.Rand, from), false
+		return s.AtRandom(w.Rand, parents), bred
 	}
-	return s.ByRules(w.Rand, from), false
+	return s.ByRules(w.Rand, parents), bred
 }
 
 func (w *worker) question(s *breed.Subject, about *seed) model.Question {
@@ -123,9 +136,9 @@ func (w *worker) question(s *breed.Subject, about *seed) model.Question {
 }
 
 func (w *worker) makeInputs(ctx context.Context) (bool, error) {
-	groups, stored := make([]*job.Job, batchSize), make([]bool, batchSize)
+	groups, from := make([]*job.Job, batchSize), make([]provenance, batchSize)
 	for i := range groups {
-		groups[i], stored[i] = w.nextGroup()
+		groups[i], from[i] = w.nextGroup()
 	}
 	trials, err := w.machine.Run(ctx, groups...)
 	for i, t := range trials {
@@ -134,7 +147,7 @@ func (w *worker) makeInputs(ctx context.Context) (bool, error) {
 		}
 		w.subjectOf(groups[i]).Learn(t.Result)
 		timeline, pairs := pair.Extract(t.Result)
-		w.observe(t, timeline, pairs, stored[i])
+		w.observe(t, timeline, pairs, from[i])
 		if w.cfg.Off[Decoupling] {
 			if err := w.scheduleAtOnce(ctx, &task{group: groups[i], timeline: timeline}, pairs); err != nil {
 				return true, err
@@ -145,7 +158,7 @@ func (w *worker) makeInputs(ctx context.Context) (bool, error) {
 }
 
 // observe keeps a group of the input stage if it has added anything.
-func (w *worker) observe(t lab.Trial, timeline pair.Timeline, pairs []pair.Pair, isStored bool) {
+func (w *worker) observe(t lab.Trial, timeline pair.Timeline, pairs []pair.Pair, from provenance) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	group := lab.Group(t.Job)
@@ -160,11 +173,11 @@ func (w *worker) observe(t lab.Trial, timeline pair.Timeline, pairs []pair.Pair,
 			}
 		}
 	}
-	if !n.isNew && !isStored {
+	if !n.isNew && from != earlierCampaign {
 		return
 	}
 	w.seeds = append(w.seeds, &seed{group: group, elapsed: t.Elapsed, families: n.families, pairs: slices.Clone(near[:min(len(near), model.MaxPairs)])})
-	if !isStored {
+	if from == bred {
 		w.unsaved = append(w.unsaved, group)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -82,6 +83,19 @@ type member struct {
 	speed   float64
 }
 
+// IsPlausible is false if adding it to others could give what is no number.
+func (s *Status) IsPlausible() bool {
+	const aeon = 1e15
+	sum := math.Abs(s.Seconds)
+	for _, u := range s.Uses {
+		sum += math.Abs(u.Seconds)
+	}
+	for _, r := range s.Restarts {
+		sum += math.Abs(r.Seconds) + math.Abs(r.Share)
+	}
+	return sum < aeon
+}
+
 // Hear takes a status that has a Link.
 func (f *Fleet) Hear(s *Status, now time.Time) {
 	if f.nodes == nil {
@@ -104,7 +118,7 @@ func (f *Fleet) Hear(s *Status, now time.Time) {
 	if len(s.VMs) > 0 {
 		f.programs, f.calls = f.programs+s.Programs-before.Programs, f.calls+s.Calls-before.Calls
 	}
-	if s.Seconds > before.Seconds {
+	if s.Seconds >= before.Seconds+1 {
 		m.speed = float64(s.Programs-before.Programs) / (s.Seconds - before.Seconds)
 	}
 	s.Time, f.nodes[s.Link.Node] = now, m

@@ -53,7 +53,8 @@ type Foreign struct {
 }
 
 // Adopt stores a finding that is new here. Of a known one it takes only evidence that is worth more: on this node's
-// kernel where the old is not, or of a worse harm. Adopting it again changes nothing.
+// kernel where the old is not, or of a worse harm. A node without a kernel takes each new one for its own.
+// Adopting it again changes nothing.
 func (s *Store) Adopt(from Foreign, ownBuildID string) (f finding.Finding, isNew bool, err error) {
 	err = s.write(func(w *writer) {
 		seen := from.Seen
@@ -62,7 +63,9 @@ func (s *Store) Adopt(from Foreign, ownBuildID string) (f finding.Finding, isNew
 			w.row(&kernel, `SELECT kernel FROM sightings WHERE finding = ? ORDER BY id DESC LIMIT 1`, f.ID)
 			w.row(&harm, `SELECT race ->> 'harm' FROM races WHERE finding = ?`, f.ID)
 			isWorse := from.Race != nil && from.Race.Harm.Rank() > finding.Harm(harm).Rank()
-			if theirs := seen.Kernel.BuildID; kernel == theirs && !isWorse || kernel != theirs && theirs != ownBuildID {
+			theirs := seen.Kernel.BuildID
+			isOwn := theirs == ownBuildID || ownBuildID == "" && !w.row(new(string), `SELECT kernel FROM sightings WHERE finding = ? AND kernel = ?`, f.ID, theirs)
+			if kernel == theirs && !isWorse || kernel != theirs && !isOwn {
 				return
 			}
 		}
@@ -73,6 +76,8 @@ func (s *Store) Adopt(from Foreign, ownBuildID string) (f finding.Finding, isNew
 		} else {
 			w.addSighting(from.Kind, seen)
 		}
+		// One whose history was too large to send must not pass for the quickest to replay.
+		w.exec(`UPDATE sightings SET flaws = flaws | ? WHERE id = (SELECT max(id) FROM sightings WHERE finding = ?) AND length(history) = 0`, otherTitleFlaw, f.ID)
 		w.exec(`UPDATE findings SET count = count - 1 WHERE id = ?`, f.ID)
 		w.setTally(f.ID, from.Node, 1, seen.Seen)
 	})

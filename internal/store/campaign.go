@@ -41,7 +41,8 @@ type Kernel struct {
 }
 
 func (w *writer) addKernel(k Kernel) {
-	w.exec(`INSERT INTO kernels VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET dir = excluded.dir`, k.BuildID, k.Release, k.Dir, blob([]byte(k.Config)))
+	w.exec(`INSERT INTO kernels VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET dir = excluded.dir, config = iif(length(config) = 0, excluded.config, config)`,
+		k.BuildID, k.Release, k.Dir, blob([]byte(k.Config)))
 	if len(k.Loaded) > 0 {
 		w.exec(`INSERT OR REPLACE INTO loads VALUES (?, ?)`, k.BuildID, inJSON(&k.Loaded))
 	}

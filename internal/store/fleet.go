@@ -51,6 +51,16 @@ func (s *Store) AddShared(log, subject string) error {
 	return s.write(func(w *writer) { w.exec(`INSERT OR IGNORE INTO shared VALUES (?, ?)`, log, subject) })
 }
 
+// Rejoin forgets what a log is known to have, and sets some positions.
+func (s *Store) Rejoin(log string, positions map[string]int64) error {
+	return s.write(func(w *writer) {
+		w.exec(`DELETE FROM shared WHERE log = ?`, log)
+		for name, position := range positions {
+			w.setPosition(name, position)
+		}
+	})
+}
+
 // Travelling is an input on its way between nodes.
 type Travelling struct {
 	// Number is its place among this store's inputs of all kinds.

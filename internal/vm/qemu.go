@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"runtime"
 	"slices"
+	"strings"
 	"syscall"
 
 	"al.essio.dev/pkg/shellescape"
@@ -71,8 +72,8 @@ func (c *Config) start(accel Accel, initramfs string, con *console, more ...stri
 	}
 	defer theirs.Close()
 	cmd := exec.Command(c.QEMU, slices.Concat(c.machine(accel, c.Kernel.Image, initramfs), c.harness(), more)...)
-	// An old QEMU would give a sound card the host's microphone.
-	cmd.Env = append(os.Environ(), "QEMU_AUDIO_DRV=none")
+	// Our variables hold secrets. An old QEMU would give a sound card the host's microphone.
+	cmd.Env = append(slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "QUERN_") }), "QEMU_AUDIO_DRV=none")
 	cmd.ExtraFiles = []*os.File{q.file, theirs}
 	cmd.Stdout, cmd.Stderr = con, con
 	// In a group of its own, it does not get the terminal's Ctrl-C before we have stopped.

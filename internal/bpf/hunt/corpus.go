@@ -8,6 +8,7 @@ import (
 
 	"github.com/quern-fuzz/quern/internal/bpf/isa"
 	"github.com/quern-fuzz/quern/internal/bpf/judge"
+	"github.com/quern-fuzz/quern/internal/bpf/trial"
 	"github.com/quern-fuzz/quern/internal/cover"
 	"github.com/quern-fuzz/quern/internal/job"
 	"github.com/quern-fuzz/quern/internal/store"
@@ -21,6 +22,9 @@ const (
 	stored    = "stored"
 	unfit     = "unfit"
 )
+
+// The store keeps what has added nothing by the set of enabled calls, of which a hunt has only one.
+const anyCalls = ""
 
 // slow is a time in the guest, or in the oracle, that a parent stays below.
 const slow = 100 * time.Millisecond
@@ -53,10 +57,17 @@ func loadCorpus(campaign *store.Campaign, verifier cover.Set[cover.Block]) (*cor
 	if err != nil {
 		return nil, err
 	}
+	spent, err := campaign.Spent(anyCalls)
+	if err != nil {
+		return nil, err
+	}
 	for _, b := range past.Blocks {
 		c.blocks[b] = true
 	}
 	for _, in := range past.Inputs {
+		if !in.Claimed && spent[in.Hash] {
+			continue
+		}
 		p, err := isa.Parse("the stored input "+in.Hash, string(in.Text))
 		if err != nil && in.Origin == store.FromFleet {
 			continue
@@ -112,11 +123,27 @@ func (c *corpus) parent(r *rand.Rand) *isa.Program {
 	return c.parents[max(r.IntN(len(c.parents)), r.IntN(len(c.parents)))]
 }
 
-// offer keeps a test's program if it took a new edge. It uses the trace up.
-func (c *corpus) offer(t Test, recorder *cover.Recorder) error {
-	trace := slices.DeleteFunc(t.Reply.Trace, func(b cover.Block) bool {
+func (c *corpus) guiding(trace []cover.Block) []cover.Block {
+	return slices.DeleteFunc(trace, func(b cover.Block) bool {
 		return c.guides != nil && (b-c.first >= cover.Block(len(c.guides)) || !c.guides[b-c.first])
 	})
+}
+
+// wants reports whether offer would keep a reply's program.
+func (c *corpus) wants(reply *trial.Reply, recorder *cover.Recorder) (isNews bool) {
+	reply.Trace = c.guiding(reply.Trace)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	recorder.Record(reply.Trace, func(edge cover.Signal, _ cover.Block) bool {
+		isNews = isNews || !c.edges[edge]
+		return !c.edges[edge]
+	})
+	return isNews
+}
+
+// offer keeps a test's program if it took a new edge. It uses the trace up.
+func (c *corpus) offer(t Test, recorder *cover.Recorder) error {
+	trace := c.guiding(t.Reply.Trace)
 	t.Reply.Trace = nil
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -127,7 +154,9 @@ func (c *corpus) offer(t Test, recorder *cover.Recorder) error {
 		}
 		return false
 	})
-	if len(fresh) == 0 {
+	if len(fresh) == 0 && t.Origin == stored {
+		return c.campaign.AddSpent(anyCalls, prog.Hash([]byte(t.Program.Text())))
+	} else if len(fresh) == 0 {
 		return nil
 	}
 	claim := store.Claim{Text: []byte(t.Program.Text()), Origin: t.Origin, Cost: store.Cost{Elapsed: t.Reply.Elapsed},

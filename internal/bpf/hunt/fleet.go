@@ -71,8 +71,8 @@ func (w *worker) takeSuspect() (t Test, done func()) {
 
 // delegate reports whether a solver will judge a test. While the solvers are behind or out of reach, none does.
 func (w *worker) delegate(ctx context.Context, t *Test) bool {
-	// A step of minimization has no origin.
-	if w.Solvers == "" || t.Origin == suspect || t.Origin == "" {
+	// A step of minimization has no origin. It takes a verdict to tell whether a new input is fit to be a parent.
+	if w.Solvers == "" || t.Origin == suspect || t.Origin == "" || w.corpus.wants(t.Reply, &w.preview) {
 		return false
 	}
 	reply := *t.Reply

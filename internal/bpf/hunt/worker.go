@@ -30,10 +30,10 @@ const (
 
 type worker struct {
 	*Hunt
-	session  *job.Session
-	rand     *rand.Rand
-	judge    judge.Judge
-	recorder cover.Recorder
+	session           *job.Session
+	rand              *rand.Rand
+	judge             judge.Judge
+	recorder, preview cover.Recorder
 	// last is the job of the last trial.
 	last *job.Job
 }
