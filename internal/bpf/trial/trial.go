@@ -15,6 +15,7 @@ import (
 
 	"github.com/quern-fuzz/quern/internal/bpf/interp"
 	"github.com/quern-fuzz/quern/internal/bpf/isa"
+	"github.com/quern-fuzz/quern/internal/bpf/vlog"
 	"github.com/quern-fuzz/quern/internal/cover"
 	"github.com/quern-fuzz/quern/internal/job"
 	"github.com/quern-fuzz/quern/prog"
@@ -232,12 +233,17 @@ func (t Trial) Run(ctx context.Context, vms job.Executor) (*Reply, error) {
 		Trace: call.Trace, Elapsed: result.Elapsed}, nil
 }
 
-// Probe fails unless the VMs can load a program that does nothing.
+// Probe fails unless the VMs can load a small program, and its log can be read.
 func Probe(ctx context.Context, vms job.Executor) error {
-	nothing := &isa.Program{Privilege: isa.Admin, Insns: []isa.Insn{{Op: isa.ALU64 | isa.Mov}, {Op: isa.JMP | isa.Exit}}}
-	reply, err := Trial{Program: nothing, Patient: true}.Run(ctx, vms)
-	if err == nil && !reply.Accepted() {
-		err = fmt.Errorf("the kernel loads no eBPF program: %w; it needs CONFIG_BPF_SYSCALL, and the sandbox none", reply.Errno)
+	p, err := vlog.Probe()
+	if err != nil {
+		return err
 	}
-	return err
+	reply, err := Trial{Program: p, LogLevel: 2, Patient: true}.Run(ctx, vms)
+	if err != nil {
+		return err
+	} else if !reply.Accepted() {
+		return fmt.Errorf("the kernel loads no eBPF program: %w; it needs CONFIG_BPF_SYSCALL, and the sandbox none", reply.Errno)
+	}
+	return vlog.CheckProbe(p, reply.Log)
 }

@@ -1,6 +1,7 @@
 package vlog
 
 import (
+	"cmp"
 	"math"
 	"regexp"
 	"strconv"
@@ -90,11 +91,15 @@ func parseFact(text string) Fact {
 	return f
 }
 
+// The names that the bounds of 32 bits had until Linux 6.7.
+var oldNames = map[string]string{"s32_min": "smin32", "s32_max": "smax32", "u32_min": "umin32", "u32_max": "umax32"}
+
 // take reads an attribute such as "smin=umin=0".
 func (f *Fact) take(words []string, bounds map[string]uint64) {
 	value := words[len(words)-1]
 	n, isNumber := parseNumber(value)
 	for _, key := range words[:len(words)-1] {
+		key = cmp.Or(oldNames[key], key)
 		_, isBound := bounds[key]
 		switch {
 		case key == "var_off":

@@ -1,5 +1,4 @@
-// Package vlog reads the verifier's log, as Linux 6.8 and later print it, into the tree of paths that the
-// verifier walked.
+// Package vlog reads the verifier's log into the tree of paths that the verifier walked.
 package vlog
 
 import (
