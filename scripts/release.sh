@@ -7,7 +7,7 @@ out=${1:-dist}
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
 
-CGO_ENABLED=0 GOOS=linux GOARCH=amd64 go build -trimpath -ldflags '-s -w' -o "$stage/quern" ./cmd/quern
+CGO_ENABLED=0 GOOS=linux GOARCH=amd64 go build -buildvcs=auto -trimpath -ldflags '-s -w' -o "$stage/quern" ./cmd/quern
 version=$("$stage/quern" --version | sed 's/^quern \([^,]*\),.*/\1/' | tr -d '()')
 name=quern-$version-linux-amd64
 mkdir -p "$stage/$name/completions" "$stage/$name/scripts" "$out"
