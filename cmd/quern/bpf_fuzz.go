@@ -39,7 +39,7 @@ func newBPFFuzz(out *output) *cobra.Command {
 		Short: "Search for wrong verdicts of the eBPF verifier",
 		Long: "Put generated eBPF programs to a kernel's verifier, in QEMU, and compare each verdict with the oracle's.\n" +
 			"Each finding is minimized and gets a C reproducer and a selftest. The work directory is as for 'quern fuzz'.",
-		Example: "  quern bpf fuzz --duration 10m\n  quern bpf fuzz --kernel ~/linux --duration 20m --fail-on-finding --suppress 'rejects|blames'",
+		Example: "  quern bpf fuzz --duration 10m\n  quern bpf fuzz --kernel ~/linux --duration 20m --fail-on-finding --suppress 'rejects|blames|follows'",
 		Args:    cobra.NoArgs,
 	}
 	s := newSettings(cmd)

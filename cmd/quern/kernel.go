@@ -56,7 +56,7 @@ func newKernelBuildCommand(out *output) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			advise(out, k)
+			advise(cmd.Context(), out, k)
 			return out.print(builtKernel{
 				Dir: k.Dir, Release: k.Release, BuildID: k.BuildID, Image: k.Image, Vmlinux: k.Vmlinux, Source: k.Source,
 				Cached: progress.step == "", Seconds: time.Since(start).Seconds(),
@@ -102,7 +102,7 @@ func resolveKernel(ctx context.Context, out *output, dir string) (*kernel.Kernel
 	if err != nil {
 		return nil, err
 	}
-	advise(out, k)
+	advise(ctx, out, k)
 	return k, nil
 }
 
@@ -133,7 +133,10 @@ func isTarballName(path string) bool {
 	return strings.Contains(name, ".tar") || strings.HasSuffix(name, ".tgz") || strings.HasSuffix(name, ".txz")
 }
 
-func advise(out *output, k *kernel.Kernel) {
+func advise(ctx context.Context, out *output, k *kernel.Kernel) {
+	if file := k.EditedSince(ctx); file != "" {
+		out.note(fmt.Sprintf("Note: %s has changed since this kernel was built, and it is run as it is; build it again, or use 'quern kernel build'", file))
+	}
 	for _, advice := range k.Advice() {
 		out.note("Note: " + advice)
 	}

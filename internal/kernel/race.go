@@ -54,8 +54,8 @@ func (b *build) explainMisfit(err error) error {
 	if !strings.Contains(err.Error(), "patch "+racePatchName) {
 		return err
 	}
-	return userinput.Errorf("the race runtime does not fit %s: %w\nIt is made for Linux 6.12. Use that release, "+
-		"or give a --patch that restores the line that the hunk looks for; see docs/races.md", b.source.path, err)
+	return userinput.Errorf("the race runtime does not fit %s: %w\nIt is made for Linux 6.1 and 6.12. Use one of those, "+
+		"or give 'quern kernel build --profile race' a --patch that restores the line that the hunk looks for; see docs/races.md", b.source.path, err)
 }
 
 // checkTracedExist keeps a slip in a target from giving a kernel that traces nothing.

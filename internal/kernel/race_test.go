@@ -8,7 +8,7 @@ import (
 
 func TestATreeThatTheRuntimeDoesNotFit(t *testing.T) {
 	_, err := Build(t.Context(), Spec{Source: newTree(t), Profile: RaceProfile, Traced: []string{"mm/"}}, nil)
-	wantError(t, err, true, "the race runtime does not fit", "include/linux/kcsan.h", "made for Linux 6.12")
+	wantError(t, err, true, "the race runtime does not fit", "include/linux/kcsan.h", "made for Linux 6.1 and 6.12")
 }
 
 func TestAKernelWithoutTheRuntime(t *testing.T) {
