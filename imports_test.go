@@ -19,6 +19,7 @@ var layers = [][]string{
 	{"internal/wire", "internal/finding", "internal/mutate", "internal/syzcompat", "internal/draft"},
 	{"internal/status", "internal/race/lab", "internal/csource", "internal/explain", "internal/learn"},
 	{"internal/watch", "internal/vm", "internal/store", "internal/calls", "internal/bpf/writeup"},
+	{"internal/ledger"},
 	{"internal/cluster", "internal/heat", "internal/campaign", "internal/repro", "internal/bpf/hunt", "internal/race/breed"},
 	{"internal/web", "internal/boost", "internal/race/model"},
 	{"internal/race"},

@@ -73,7 +73,7 @@ func addComparison(cmd *cobra.Command, out *output, o *ablate.Options, dir, refe
 		// Only the arms say what is switched.
 		s.Disable, s.Enable, s.Boost, s.Signal, s.VMs = nil, nil, nil, "", 1
 		o.Jobs, o.Out, o.Note = cmp.Or(o.Jobs, runtime.GOMAXPROCS(0)), cmp.Or(o.Out, outsideTree(dir)), out.note
-		base, err := s.campaignConfig()
+		base, err := s.campaignConfig(out)
 		if err != nil {
 			return nil, err
 		}

@@ -134,7 +134,10 @@ func (r speedResult) writeText(w io.Writer) {
 	g := r.Gain
 	fmt.Fprintf(w, "  sampling  %.2f times as fast on %d rejections, and %.2f on the %d that concrete runs leave open; it hides %d of %d findings\n",
 		g.Ratio, g.Programs, g.OpenRatio, g.Open, g.Hidden, g.Findings)
-	writeCounted(w, r.Findings)
+	fmt.Fprintf(w, "  findings  %d\n", len(r.Findings))
+	for _, f := range r.Findings {
+		fmt.Fprintf(w, "    %s  %s\n", f.ID, withKindAndCount(f))
+	}
 	for _, file := range r.Files {
 		fmt.Fprintln(w, file)
 	}

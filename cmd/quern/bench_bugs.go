@@ -52,7 +52,7 @@ The ratio is the median share of the bugs that are found. The defaults take abou
 			return userinput.Errorf("there must be a seed, and a duration of more than zero")
 		}
 		s.Duration.Duration, s.Programs, s.Disable, s.Enable, s.VMs = *duration, *programs, *disable, *enable, 1
-		if options.Campaign, err = s.campaignConfig(); err != nil {
+		if options.Campaign, err = s.campaignConfig(out); err != nil {
 			return err
 		}
 		if options.ReproShare, err = s.reproShare(); err != nil {

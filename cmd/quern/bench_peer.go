@@ -145,7 +145,7 @@ func (f *peerFlags) load(cmd *cobra.Command, out *output) (err error) {
 	if f.descriptions != descriptions.Name {
 		s.Descriptions = []string{m.Descriptions()}
 	}
-	if f.Campaign, err = s.campaignConfig(); err != nil {
+	if f.Campaign, err = s.campaignConfig(out); err != nil {
 		return err
 	}
 	if f.Target = f.Campaign.Target; s.Descriptions == nil {

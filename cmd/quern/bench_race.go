@@ -45,7 +45,7 @@ Runs that the directory of --out has already, from the same Quern, are not made 
 	s.addModel(cmd)
 	flags := cmd.Flags()
 	flags.Lookup("duration").Usage = "how long each campaign runs (default 1m)"
-	flags.Lookup("seed").Hidden, flags.Lookup("findings").Hidden = true, true
+	flags.Lookup("seed").Hidden = true
 	var o races.Options
 	flags.UintSliceVar(&o.Seeds, "seeds", []uint{1}, "a campaign for each of these `SEEDS`")
 	flags.StringVarP(&o.Dir, "out", "o", "", "the `DIR` for the campaigns' work directories (default race-bench)")

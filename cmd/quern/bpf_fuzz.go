@@ -6,16 +6,12 @@ import (
 	"fmt"
 	"io"
 	"runtime"
-	"slices"
 
-	"al.essio.dev/pkg/shellescape"
 	"github.com/spf13/cobra"
 
 	"github.com/quern-fuzz/quern/internal/bpf/hunt"
 	"github.com/quern-fuzz/quern/internal/bpf/smt"
-	"github.com/quern-fuzz/quern/internal/campaign"
 	"github.com/quern-fuzz/quern/internal/config"
-	"github.com/quern-fuzz/quern/internal/finding"
 	"github.com/quern-fuzz/quern/internal/fuzz"
 	"github.com/quern-fuzz/quern/internal/status"
 	"github.com/quern-fuzz/quern/internal/store"
@@ -24,13 +20,7 @@ import (
 
 type bpfFuzzResult struct {
 	hunt.Stats
-	// Findings are those of Stats, as they are stored.
-	Findings []store.Finding `json:"findings"`
-	Seed     uint64          `json:"seed"`
-	Workdir  string          `json:"workdir"`
-	VMs      int             `json:"vms"`
-	// Cluster is set in one.
-	Cluster *status.Link `json:"cluster,omitempty"`
+	summary
 }
 
 func newBPFFuzz(out *output) *cobra.Command {
@@ -49,6 +39,7 @@ func newBPFFuzz(out *output) *cobra.Command {
 	s.addRole(cmd, store.BPF)
 	cmd.Flags().Lookup("descriptions").Usage = "check the descriptions in `DIR`, as other campaigns do; eBPF programs need none"
 	cmd.Flags().Lookup("findings").Usage = "stop at `N` findings that are crashes or of soundness (default: never)"
+	cmd.Flags().Lookup("suppress").Usage = "store no finding whose title matches `REGEXP`, and no crash of whose report a line does; may be repeated"
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		result, err := s.runHunt(cmd.Context(), out)
 		if err != nil {
@@ -66,8 +57,8 @@ func (s *settings) addSampling(cmd *cobra.Command) {
 
 // huntConfig checks all that needs no kernel, so that a slip does not wait for a build.
 func (s *settings) huntConfig(out *output) (cfg hunt.Config, err error) {
-	cfg = hunt.Config{Solver: s.Solver, Sampling: s.Sampling, Seed: s.seed(), Duration: s.Duration.Duration, Programs: s.Programs, Findings: int(s.Findings), Note: out.note}
-	if cfg.Suppressions, err = finding.NewSuppressions(s.Suppress); err != nil {
+	cfg = hunt.Config{Solver: s.Solver, Sampling: s.Sampling}
+	if cfg.Terms, err = s.terms(out); err != nil {
 		return cfg, err
 	}
 	if len(s.Descriptions) > 0 {
@@ -111,19 +102,21 @@ func (s *settings) runHunt(ctx context.Context, out *output) (*bpfFuzzResult, er
 		return nil, err
 	}
 	out.note(fmt.Sprintf("Testing the verifier of Linux %s in %s, %s, with seed %d; the work directory is %s", machine.Kernel.Release, counted(h.VMs, "VM"),
-		limitsOf(campaign.Config{Duration: cfg.Duration, Programs: cfg.Programs, Findings: cfg.Findings}), cfg.Seed, s.workdir()))
-	err = st.run(ctx, h, func(*status.Status) string { return "" })
-	r := &bpfFuzzResult{Stats: h.Stats(), Seed: cfg.Seed, Workdir: s.workdir(), VMs: h.VMs, Cluster: st.Link()}
-	all, listErr := cfg.Store.Findings()
-	if err = cmp.Or(err, listErr); err != nil {
-		return nil, ownFailure{err}
-	}
-	r.Findings = slices.DeleteFunc(all, func(f store.Finding) bool { return !slices.Contains(r.Stats.Findings, f.Finding) })
-	return r, nil
+		cfg.Span(), cfg.Seed, s.workdir()))
+	return s.attendHunt(ctx, st, h, cfg.Seed, h.Stats, h.Pool)
+}
+
+func (s *settings) attendHunt(ctx context.Context, st *station, search fuzz.Search, seed uint64, stats func() hunt.Stats, pool *vm.Pool) (*bpfFuzzResult, error) {
+	err := st.run(ctx, search, func(*status.Status) string { return "" })
+	r := &bpfFuzzResult{Stats: stats()}
+	var failed error
+	r.summary, failed = s.summarize(st, seed, r.Totals, pool)
+	return r, s.conclude(st, r, &r.summary, nil, nil, cmp.Or(err, failed))
 }
 
 func (s *settings) runSolver(ctx context.Context, st *station, cfg hunt.Config) (*bpfFuzzResult, error) {
-	cfg.VMs = cmp.Or(int(s.VMs), runtime.GOMAXPROCS(0))
+	// What it finds is filed by the node that ran the program.
+	cfg.VMs, cfg.Findings = cmp.Or(int(s.VMs), runtime.GOMAXPROCS(0)), 0
 	if err := st.Prepare(vm.Config{}, cfg.Seed); err != nil {
 		return nil, err
 	}
@@ -131,11 +124,8 @@ func (s *settings) runSolver(ctx context.Context, st *station, cfg hunt.Config) 
 	if err != nil {
 		return nil, err
 	}
-	st.Note(fmt.Sprintf("Judging the trials of other nodes, %d at a time, %s", cfg.VMs, limitsOf(campaign.Config{Duration: cfg.Duration, Programs: cfg.Programs})))
-	if err := st.run(ctx, solver, func(*status.Status) string { return "" }); err != nil {
-		return nil, ownFailure{err}
-	}
-	return &bpfFuzzResult{Stats: solver.Stats(), Findings: []store.Finding{}, Seed: cfg.Seed, Workdir: s.workdir(), Cluster: st.Link()}, nil
+	st.Note(fmt.Sprintf("Judging the trials of other nodes, %d at a time, %s", cfg.VMs, cfg.Span()))
+	return s.attendHunt(ctx, st, solver, cfg.Seed, solver.Stats, nil)
 }
 
 func (r *bpfFuzzResult) writeText(w io.Writer) {
@@ -149,16 +139,10 @@ func (r *bpfFuzzResult) writeText(w io.Writer) {
 		fmt.Fprintf(w, ", %.0f%% of %s", 100*share(float64(r.Blocks), float64(r.VerifierBlocks)), hunt.VerifierFile)
 	}
 	fmt.Fprintln(w)
-	writeLink(w, r.Cluster)
-	writeCounted(w, r.Findings)
-	if len(r.Findings) > 0 {
-		fmt.Fprintf(w, "\nSee one with: quern findings show %s --workdir %s\n", r.Findings[0].ID, shellescape.Quote(r.Workdir))
-	}
+	r.writeFindings(w, withKindAndCount)
+	r.writeNextSteps(w)
 }
 
-func writeCounted(w io.Writer, findings []store.Finding) {
-	fmt.Fprintf(w, "  findings  %d\n", len(findings))
-	for _, f := range findings {
-		fmt.Fprintf(w, "    %s  %-13s %6d  %s\n", f.ID, f.Kind, f.Count, f.Title)
-	}
+func withKindAndCount(f store.Finding) string {
+	return fmt.Sprintf("%-13s %6d  %s", f.Kind, f.Count, f.Title)
 }

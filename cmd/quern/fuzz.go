@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -14,7 +13,6 @@ import (
 	"github.com/quern-fuzz/quern/internal/campaign"
 	"github.com/quern-fuzz/quern/internal/config"
 	"github.com/quern-fuzz/quern/internal/cover"
-	"github.com/quern-fuzz/quern/internal/finding"
 	"github.com/quern-fuzz/quern/internal/learn"
 	"github.com/quern-fuzz/quern/internal/repro"
 	"github.com/quern-fuzz/quern/internal/userinput"
@@ -45,7 +43,6 @@ func newFuzz(out *output) *cobra.Command {
 	s.addFocus(cmd, "press on, and give a verdict on each line of,")
 	setting(s, flags.StringVar, "base", "try each finding on the kernel or source tree in `DIR` too; --fail-on-finding then counts only those that it lacks",
 		func(c *config.Config) *string { return &c.Base })
-	setting(s, flags.StringVar, "junit", "write the findings and the focus's verdicts to `FILE`, as JUnit XML", func(c *config.Config) *string { return &c.JUnit })
 	setting(s, flags.StringVar, "signal", "the `KIND` of feedback that keeps a program: "+cover.KindNames+" (default edges)",
 		func(c *config.Config) *string { return &c.Signal })
 	setting(s, flags.StringVar, "bench-file", "write the campaign's figures to a new `FILE` each minute, as syz-manager's -bench does",
@@ -71,6 +68,9 @@ func (s *settings) addCampaign(cmd *cobra.Command) {
 	s.addDescriptions(cmd)
 	s.addVMs(cmd)
 	s.addFailOnFinding(cmd)
+	setting(s, cmd.Flags().StringVar, "junit", "write the findings, and any focus's verdicts, to `FILE` as JUnit XML", func(c *config.Config) *string { return &c.JUnit })
+	setting(s, cmd.Flags().Uint16Var, "findings", "stop fuzzing at `N` findings, and end once they have been reproduced (default: never)",
+		func(c *config.Config) *uint16 { return &c.Findings })
 	s.addFindingFlags(cmd)
 	s.addLimits(cmd)
 	s.addHTTP(cmd)
@@ -84,8 +84,6 @@ func (s *settings) addLimits(cmd *cobra.Command) {
 		"duration", "stop after fuzzing for this `TIME`, such as 90s or 8h (default: never)",
 		func(c *config.Config) *config.Duration { return &c.Duration })
 	setting(s, flags.Uint64Var, "programs", "stop after `N` programs (default: never)", func(c *config.Config) *uint64 { return &c.Programs })
-	setting(s, flags.Uint16Var, "findings", "stop fuzzing at `N` findings, and end once they have been reproduced (default: never)",
-		func(c *config.Config) *uint16 { return &c.Findings })
 	setting(s, flags.Uint64Var, "seed", "the `N` that random choices follow from (default: a new one, which is shown)",
 		func(c *config.Config) *uint64 { return &c.Seed })
 }
@@ -122,9 +120,10 @@ func (s *settings) loadWeights(out *output, cfg *campaign.Config) (err error) {
 }
 
 // campaignConfig checks all that needs no kernel, so that a slip does not wait for a build.
-func (s *settings) campaignConfig() (campaign.Config, error) {
-	cfg := campaign.Config{Seed: s.seed(), Duration: s.Duration.Duration, Programs: s.Programs, Findings: int(s.Findings), Now: time.Now}
-	var err error
+func (s *settings) campaignConfig(out *output) (cfg campaign.Config, err error) {
+	if cfg.Terms, err = s.terms(out); err != nil {
+		return cfg, err
+	}
 	if cfg.Disabled, err = campaign.Switch(s.Disable, s.Enable); err != nil {
 		return cfg, err
 	}
@@ -133,9 +132,6 @@ func (s *settings) campaignConfig() (campaign.Config, error) {
 	}
 	if cfg.Signal, err = cover.ParseKind(cmp.Or(s.Signal, cfg.Signal.String())); err != nil {
 		return cfg, userinput.Bad(err)
-	}
-	if cfg.Suppressions, err = finding.NewSuppressions(s.Suppress); err != nil {
-		return cfg, err
 	}
 	var withBuiltin bool
 	if cfg.Target, withBuiltin, err = loadDescriptions(s.Descriptions); err != nil {

@@ -8,16 +8,13 @@ import (
 	"sync/atomic"
 	"text/tabwriter"
 
-	"al.essio.dev/pkg/shellescape"
-
 	"github.com/quern-fuzz/quern/internal/boost"
 	"github.com/quern-fuzz/quern/internal/calls"
 	"github.com/quern-fuzz/quern/internal/campaign"
 	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/internal/ledger"
 	"github.com/quern-fuzz/quern/internal/mutate"
-	"github.com/quern-fuzz/quern/internal/status"
 	"github.com/quern-fuzz/quern/internal/store"
-	"github.com/quern-fuzz/quern/internal/vm"
 )
 
 // fuzzProgress tells the user what a campaign is doing.
@@ -66,9 +63,9 @@ func (p *fuzzProgress) Reproducing(id string, progress store.Progress) {
 	}
 }
 
-func (p *fuzzProgress) Found(f campaign.Found) {
+func (p *fuzzProgress) Found(f ledger.Found) {
 	if f.First {
-		p.out.note(fmt.Sprintf("Finding %s: %s%s", f.ID, f.Title, garbledMark(f.Report.Garbled != "")))
+		p.out.note(announcementOf(f))
 	} else if p.verbose {
 		p.out.note(fmt.Sprintf("Finding %s again", f.ID))
 	}
@@ -76,22 +73,15 @@ func (p *fuzzProgress) Found(f campaign.Found) {
 
 type fuzzResult struct {
 	campaign.Stats
-	// Findings are those of Stats, as they are stored.
-	Findings []store.Finding `json:"findings"`
+	summary
 	// Base is by the id of a finding.
 	Base  map[string]onBase `json:"base,omitempty"`
 	Boost *boost.Stats      `json:"boost,omitempty"`
 	Focus *focusResult      `json:"focus,omitempty"`
-	// Cluster is set in one.
-	Cluster *status.Link `json:"cluster,omitempty"`
 	// ReproSeconds is the VM time that reproductions took.
 	ReproSeconds float64 `json:"repro_seconds"`
 	// Startup is the time from the command to the end of the first program.
 	Startup      float64           `json:"startup_seconds"`
-	Seed         uint64            `json:"seed"`
-	Workdir      string            `json:"workdir"`
-	VMs          int               `json:"vms"`
-	Accel        vm.Accel          `json:"accelerator"`
 	EnabledCalls int               `json:"enabled_calls"`
 	DroppedCalls map[string]string `json:"dropped_calls"`
 
@@ -108,12 +98,6 @@ func (r *fuzzResult) addChoice(c *calls.Choice) {
 	if c != nil {
 		r.EnabledCalls, r.DroppedCalls = len(c.Enabled), c.Dropped
 	}
-}
-
-func (r *fuzzResult) addFindings(db *store.Store) (err error) {
-	r.Findings, err = db.Findings()
-	r.Findings = slices.DeleteFunc(r.Findings, func(f store.Finding) bool { return !slices.Contains(r.Stats.Findings, f.Finding) })
-	return err
 }
 
 func (r *fuzzResult) writeYields(w io.Writer) {
@@ -153,32 +137,21 @@ func (r *fuzzResult) writeText(w io.Writer) {
 		fmt.Fprintf(w, "  boost     %s in %s, %.1f%% of them denied; %.0f%% of %s reached theirs\n", counted(b.Targets, "target"), counted(b.Rounds, "round"),
 			100*b.DeniedShare, 100*share(float64(b.Mutants.Reached), float64(b.Mutants.Tried)), counted(int(b.Mutants.Tried), "mutant"))
 	}
-	writeLink(w, r.Cluster)
-	fmt.Fprintf(w, "  reboots   %d, %d of them after a crash\n", r.Reboots, r.Crashes)
-	if r.Suppressed > 0 {
-		fmt.Fprintf(w, "            %d suppressed\n", r.Suppressed)
-	}
-	fmt.Fprintf(w, "  findings  %d\n", len(r.Findings))
-	for _, f := range r.Findings {
-		fmt.Fprintf(w, "    %s  %s%s\n      reproducer: %s\n", f.ID, f.Title, garbledMark(f.Garbled), describeReproduction(f.Reproduction))
+	r.writeFindings(w, func(f store.Finding) string {
+		text := f.Title + garbledMark(f.Garbled) + "\n      reproducer: " + describeReproduction(f.Reproduction)
 		if f.Rarity != nil {
-			fmt.Fprintf(w, "      rarity: %s\n", describeRarity(f.Rarity))
+			text += "\n      rarity: " + describeRarity(f.Rarity)
 		}
 		if base, tried := r.Base[f.ID]; tried {
-			fmt.Fprintf(w, "      the base kernel %v\n", base)
+			text += fmt.Sprintf("\n      the base kernel %v", base)
 		}
-	}
+		return text
+	})
 	if r.Focus != nil {
 		r.writeFocus(w)
 	}
 	if r.verbose {
 		r.writeYields(w)
 	}
-	workdir := shellescape.Quote(r.Workdir)
-	if len(r.Findings) > 0 {
-		fmt.Fprintf(w, "\nSee one with: quern findings show %s --workdir %s\n", r.Findings[0].ID, workdir)
-	}
-	if i := slices.IndexFunc(r.Findings, func(f store.Finding) bool { return f.Reproduction.State == store.Waiting }); i >= 0 {
-		fmt.Fprintf(w, "Finish a reproducer with: quern repro %s --workdir %s\n", r.Findings[i].ID, workdir)
-	}
+	r.writeNextSteps(w)
 }

@@ -4,10 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"strings"
 	"time"
 
-	"github.com/quern-fuzz/quern/internal/campaign"
 	"github.com/quern-fuzz/quern/internal/focus"
 	"github.com/quern-fuzz/quern/internal/fuzz"
 	"github.com/quern-fuzz/quern/internal/status"
@@ -25,7 +23,7 @@ type fuzzPlan struct {
 // planFuzz checks what needs neither a work directory nor a kernel.
 func (s *settings) planFuzz(ctx context.Context, progress *fuzzProgress) (p *fuzzPlan, err error) {
 	p = &fuzzPlan{Config: fuzz.Config{Hook: s.hook(progress.out), Listener: progress, RarePercent: s.RarePercent}}
-	if p.Campaign, err = s.campaignConfig(); err != nil {
+	if p.Campaign, err = s.campaignConfig(progress.out); err != nil {
 		return nil, err
 	}
 	if err := s.loadWeights(progress.out, &p.Campaign); err != nil {
@@ -37,7 +35,7 @@ func (s *settings) planFuzz(ctx context.Context, progress *fuzzProgress) (p *fuz
 	if p.request, err = s.focusRequest(ctx); err != nil {
 		return nil, err
 	}
-	return p, emptyJUnit(s.JUnit)
+	return p, nil
 }
 
 // addKernels builds them if need be, and finds the focus in the first.
@@ -90,32 +88,24 @@ func runFuzz(ctx context.Context, s *settings, progress *fuzzProgress) (*fuzzRes
 	}
 
 	out.note(fmt.Sprintf("Fuzzing Linux %s in %s, %s, with seed %d; the work directory is %s",
-		p.VM.Kernel.Release, counted(run.Pool.Count(), "VM"), limitsOf(p.Campaign), p.Campaign.Seed, s.workdir()))
+		p.VM.Kernel.Release, counted(run.Pool.Count(), "VM"), p.Campaign.Span(), p.Campaign.Seed, s.workdir()))
 	stopSeries := series.record(run.Campaign.Stats, run.Pool.Count(), time.Tick(benchInterval))
 	err = st.run(ctx, run, func(*status.Status) string { return progress.status() })
 	err = cmp.Or(err, stopSeries())
 	result := p.resultOf(s, run, progress)
-	result.Cluster = st.Link()
 	if !result.FirstProgram.IsZero() {
 		result.Startup = result.FirstProgram.Sub(start).Seconds()
 	}
-	if err = cmp.Or(err, result.addFindings(p.Store)); err == nil {
+	var failed error
+	if result.summary, failed = s.summarize(st, p.Campaign.Seed, result.Totals, run.Pool); err == nil && failed == nil {
 		p.compareWithBase(ctx, out, result)
-		err = result.writeJUnit(s.JUnit, p.Store)
 	}
-	if err != nil {
-		if result.Programs > 0 {
-			result.writeText(out)
-		}
-		return nil, ownFailure{err}
-	}
-	return result, nil
+	return result, s.conclude(st, result, &result.summary, result.Base, result.Focus, cmp.Or(err, failed))
 }
 
 func (p *fuzzPlan) resultOf(s *settings, run *fuzz.Run, progress *fuzzProgress) *fuzzResult {
 	result := &fuzzResult{
-		verbose: progress.verbose, Stats: run.Campaign.Stats(), Seed: p.Campaign.Seed, Workdir: s.workdir(), VMs: run.Pool.Count(), Accel: run.Pool.Accel(),
-		ReproSeconds: run.ReproTime().Seconds(),
+		verbose: progress.verbose, Stats: run.Campaign.Stats(), ReproSeconds: run.ReproTime().Seconds(),
 	}
 	if result.addChoice(progress.choice.Load()); run.Boost != nil {
 		result.Boost = new(run.Boost.Stats())
@@ -134,21 +124,4 @@ func (p *fuzzPlan) compareWithBase(ctx context.Context, out *output, result *fuz
 	for _, f := range result.Findings {
 		result.Base[f.ID] = tryOnBase(ctx, out, *p.base, p.Store, p.Campaign.Target, f)
 	}
-}
-
-func limitsOf(cfg campaign.Config) string {
-	var limits []string
-	if cfg.Duration > 0 {
-		limits = append(limits, cfg.Duration.String())
-	}
-	if cfg.Programs > 0 {
-		limits = append(limits, fmt.Sprintf("%d programs", cfg.Programs))
-	}
-	if cfg.Findings > 0 {
-		limits = append(limits, counted(cfg.Findings, "finding"))
-	}
-	if len(limits) == 0 {
-		return "until Ctrl-C"
-	}
-	return "for " + strings.Join(limits, " or ")
 }

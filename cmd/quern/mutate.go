@@ -63,7 +63,7 @@ func newMutate(out *output) *cobra.Command {
 		if *count < 1 || *count > maxMutants {
 			return userinput.Errorf("--count is from 1 to %d, not %d", maxMutants, *count)
 		}
-		cfg, err := s.campaignConfig()
+		cfg, err := s.campaignConfig(out)
 		if err != nil {
 			return err
 		}

@@ -6,13 +6,10 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"strings"
 
-	"al.essio.dev/pkg/shellescape"
 	"github.com/spf13/cobra"
 
-	"github.com/quern-fuzz/quern/internal/campaign"
 	"github.com/quern-fuzz/quern/internal/config"
 	"github.com/quern-fuzz/quern/internal/finding"
 	"github.com/quern-fuzz/quern/internal/fuzz"
@@ -26,14 +23,8 @@ import (
 
 type raceResult struct {
 	race.Stats
-	// Findings are those of Stats, as they are stored.
-	Findings []store.Finding `json:"findings"`
-	Targets  []string        `json:"targets"`
-	Seed     uint64          `json:"seed"`
-	Workdir  string          `json:"workdir"`
-	VMs      int             `json:"vms"`
-	// Cluster is set in one.
-	Cluster *status.Link `json:"cluster,omitempty"`
+	summary
+	Targets []string `json:"targets"`
 }
 
 func newRace(out *output) *cobra.Command {
@@ -85,8 +76,7 @@ func (s *settings) modelConfig(out *output) *model.Config {
 
 // raceConfig checks all that needs no kernel, so that a slip does not wait for a build.
 func (s *settings) raceConfig(out *output, targets target.Set) (cfg race.Config, err error) {
-	cfg = race.Config{Seed: s.seed(), Duration: s.Duration.Duration, Programs: s.Programs, Findings: int(s.Findings), Note: out.note}
-	if cfg.Suppressions, err = finding.NewSuppressions(s.Suppress); err != nil {
+	if cfg.Terms, err = s.terms(out); err != nil {
 		return cfg, err
 	}
 	if cfg.Off, err = race.ParseFeatures(s.Race.Disable); err != nil {
@@ -140,19 +130,14 @@ func (s *settings) runRace(ctx context.Context, out *output) (*raceResult, error
 		return nil, err
 	}
 	out.note(fmt.Sprintf("Looking for races in %s of Linux %s in %s, %s, with seed %d; the work directory is %s", targets, machine.Kernel.Release,
-		counted(machine.Count, "VM"), limitsOf(campaign.Config{Duration: cfg.Duration, Programs: cfg.Programs, Findings: cfg.Findings}), cfg.Seed, s.workdir()))
+		counted(machine.Count, "VM"), cfg.Span(), cfg.Seed, s.workdir()))
 	err = st.run(ctx, c, func(now *status.Status) string {
 		return fmt.Sprintf("  %d pairs  %d queued", now.Race.Pairs, now.Queued)
 	})
-	r := &raceResult{Stats: c.Stats(), Targets: strings.Split(targets.String(), ","), Seed: cfg.Seed, Workdir: s.workdir(), VMs: machine.Count, Cluster: st.Link()}
-	all, listErr := cfg.Store.Findings()
-	if err = cmp.Or(err, listErr); err != nil {
-		return nil, ownFailure{err}
-	}
-	r.Findings = slices.DeleteFunc(all, func(f store.Finding) bool {
-		return !slices.ContainsFunc(r.Stats.Findings, func(found race.Found) bool { return found.Finding == f.Finding })
-	})
-	return r, nil
+	r := &raceResult{Stats: c.Stats(), Targets: strings.Split(targets.String(), ",")}
+	var failed error
+	r.summary, failed = s.summarize(st, cfg.Seed, r.Totals, c.Pool)
+	return r, s.conclude(st, r, &r.summary, nil, nil, cmp.Or(err, failed))
 }
 
 func (r *raceResult) writeText(w io.Writer) {
@@ -166,14 +151,8 @@ func (r *raceResult) writeText(w io.Writer) {
 	if m := r.Model; m != nil {
 		fmt.Fprintf(w, "  model     %s from %s and %d tokens; %d failed\n", counted(m.Groups, "group"), counted(m.Requests, "request"), m.Tokens, m.Failures)
 	}
-	writeLink(w, r.Cluster)
-	fmt.Fprintf(w, "  findings  %d\n", len(r.Findings))
-	for _, f := range r.Findings {
-		fmt.Fprintf(w, "    %s  %s%s\n", f.ID, f.Title, harmMark(f.Harm))
-	}
-	if len(r.Findings) > 0 {
-		fmt.Fprintf(w, "\nSee one with: quern findings show %s --workdir %s\n", r.Findings[0].ID, shellescape.Quote(r.Workdir))
-	}
+	r.writeFindings(w, func(f store.Finding) string { return f.Title + garbledMark(f.Garbled) + harmMark(f.Harm) })
+	r.writeNextSteps(w)
 }
 
 // harmMark is empty for what is no race, and for a race that did no harm.

@@ -102,7 +102,7 @@ func (v *verdict) judgeRace(ctx context.Context, out *output, s *settings, c *la
 }
 
 // reproduceRace stores the race first if it comes from a file or from another kernel.
-func (r *reproCommand) reproduceRace(ctx context.Context, sub *subject, db *store.Store, result *reproResult) error {
+func (r *reproCommand) reproduceRace(ctx context.Context, sub *subject, db *store.Store, suppressions finding.Suppressions, result *reproResult) error {
 	var cfg vm.Config
 	var err error
 	if sub.stored != nil && r.Kernel == "" {
@@ -122,16 +122,22 @@ func (r *reproCommand) reproduceRace(ctx context.Context, sub *subject, db *stor
 		ctx, cancel = context.WithTimeout(ctx, r.limit)
 		defer cancel()
 	}
+	desk, err := r.openDesk(cfg, db, suppressions, result)
+	if err != nil {
+		return err
+	}
+	defer desk.Wait()
 	study := &race.Study{Lab: l, Store: db, Descriptions: sub.target}
 	if sub.stored == nil || sub.stored.Seen.Kernel.Vmlinux() != cfg.Kernel.BuildID {
 		var met bool
-		if met, err = r.adoptRace(ctx, study, cfg, *sub.race); !met {
+		if met, err = r.adoptRace(ctx, study, desk, *sub.race); !met {
 			// What is stored is of another kernel, and says nothing of this one.
 			result.Finding, result.absent = store.Finding{}, "No race"
 			return ignoreDeadline(err)
 		}
 		result.Finding.Finding = finding.New(finding.Race, sub.Title)
 	}
+	l.Crashed = desk.fileApart
 	return ignoreDeadline(study.Demand(ctx, result.ID, int(r.boots), r.again, func(p store.Progress) {
 		r.out.note("Reproducer: " + describeRace(p))
 	}))
@@ -144,8 +150,8 @@ func ignoreDeadline(err error) error {
 	return err
 }
 
-func (r *reproCommand) adoptRace(ctx context.Context, study *race.Study, cfg vm.Config, c lab.Case) (bool, error) {
-	sought, err := study.Lab.Seek(ctx, c, c.BuildID == cfg.Kernel.BuildID)
+func (r *reproCommand) adoptRace(ctx context.Context, study *race.Study, desk *reproDesk, c lab.Case) (bool, error) {
+	sought, err := study.Lab.Seek(ctx, c, c.BuildID == desk.Kernel.BuildID)
 	if sought.Crash != nil {
 		report, _ := finding.OfOutage(sought.Crash)
 		r.out.note("The kernel crashed: " + report.Title)
@@ -153,13 +159,14 @@ func (r *reproCommand) adoptRace(ctx context.Context, study *race.Study, cfg vm.
 	if err != nil || sought.Meeting == nil {
 		return false, err
 	}
-	identity, machine, err := fuzz.Identify(cfg)
+	seen, err := race.NewSighting(study.Descriptions, *sought.Meeting, c.Title, desk.kernel, desk.machine)
 	if err != nil {
 		return false, err
 	}
-	seen, err := race.NewSighting(study.Descriptions, *sought.Meeting, c.Title, identity, machine)
+	report := study.Lab.Names.Describe(*sought.Meeting)
+	f, isNew, err := study.Store.AddRace(seen, report)
 	if err == nil {
-		_, _, err = study.Store.AddRace(seen, study.Lab.Names.Describe(*sought.Meeting))
+		desk.Take(f, finding.Report{Title: c.Title, Text: report.Text(c.Title)}, isNew)
 	}
 	return err == nil, err
 }

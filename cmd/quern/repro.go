@@ -13,7 +13,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/quern-fuzz/quern/internal/finding"
-	"github.com/quern-fuzz/quern/internal/fuzz"
 	"github.com/quern-fuzz/quern/internal/job"
 	"github.com/quern-fuzz/quern/internal/repro"
 	"github.com/quern-fuzz/quern/internal/store"
@@ -126,7 +125,7 @@ func (r *reproCommand) run(ctx context.Context, sub *subject) error {
 	case done && !r.again && (sub.race == nil || r.Kernel == "" || r.cancel):
 		r.out.note("It has been reproduced; --again starts afresh, and 'quern verify' tests another kernel")
 	case sub.race != nil:
-		err = r.reproduceRace(ctx, sub, db, result)
+		err = r.reproduceRace(ctx, sub, db, suppressions, result)
 	default:
 		err = r.reproduce(ctx, sub, db, suppressions, result)
 	}
@@ -155,29 +154,15 @@ func (r *reproCommand) reproduce(ctx context.Context, sub *subject, db *store.St
 	if err != nil {
 		return err
 	}
-	kernel, machine, err := fuzz.Identify(cfg)
+	desk, err := r.openDesk(cfg, db, suppressions, result)
 	if err != nil {
 		return err
 	}
-	desk := &fuzz.Desk{Store: db, Kernel: cfg.Kernel, Modules: cfg.Modules, Hook: r.hook(r.out), Note: r.out.note}
 	defer desk.Wait()
-	file := func(o *job.Outage) error {
-		seen, _ := store.NewSighting(o, kernel, machine, time.Now())
-		if suppressions.Match(seen.Report) {
-			r.out.note("Suppressed: " + seen.Report.Title)
-			return nil
-		}
-		f, isNew, err := db.AddSighting(seen)
-		if err == nil && result.add(f) {
-			r.out.note(fmt.Sprintf("Finding %s: %s", f.ID, f.Title))
-			desk.Take(f, seen.Report, isNew)
-		}
-		return err
-	}
 	var progress reproProgress
 	reproducer := &repro.Reproducer{
-		Lab: repro.VMs{Pool: pool}, Store: db, Target: sub.target, Release: kernel.Release, Machine: machine,
-		Boots: int(r.boots), Now: time.Now, Apart: file,
+		Lab: repro.VMs{Pool: pool}, Store: db, Target: sub.target, Release: desk.kernel.Release, Machine: desk.machine,
+		Boots: int(r.boots), Now: time.Now, Apart: desk.file,
 		Changed: func(id string, p store.Progress) {
 			if progress.update(id, p) && p.State == store.Running {
 				r.out.note("Reproducer: " + describeReproduction(p))
@@ -193,12 +178,12 @@ func (r *reproCommand) reproduce(ctx context.Context, sub *subject, db *store.St
 	if sub.stored == nil {
 		var o *job.Outage
 		if o, err = sub.Provoke(limited, reproducer.Lab, sub.target, r.out.note); o != nil {
-			err = file(o)
+			err = desk.file(o)
 		}
 	}
 	if err == nil && result.ID != "" {
 		// What was measured on one kernel does not go on on another.
-		err = reproducer.Demand(limited, result.ID, r.again || sub.stored != nil && sub.stored.Seen.Kernel.BuildID != kernel.BuildID)
+		err = reproducer.Demand(limited, result.ID, r.again || sub.stored != nil && sub.stored.Seen.Kernel.BuildID != desk.kernel.BuildID)
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
 		return ctx.Err()

@@ -13,6 +13,7 @@ import (
 	"github.com/quern-fuzz/quern/internal/fuzz"
 	"github.com/quern-fuzz/quern/internal/job"
 	"github.com/quern-fuzz/quern/internal/kernel"
+	"github.com/quern-fuzz/quern/internal/ledger"
 	"github.com/quern-fuzz/quern/internal/store"
 	"github.com/quern-fuzz/quern/internal/userinput"
 	"github.com/quern-fuzz/quern/internal/vm"
@@ -162,12 +163,18 @@ func (s *settings) hook(out *output) fuzz.Hook {
 }
 
 // announcer returns what tells the user and their command of a stored finding, and what waits until all are told.
-func (s *settings) announcer(out *output, db *store.Store, machine vm.Config) (found func(finding.Finding, finding.Report, bool), wait func()) {
+func (s *settings) announcer(out *output, db *store.Store, machine vm.Config) (found func(ledger.Found), wait func()) {
 	desk := &fuzz.Desk{Store: db, Kernel: machine.Kernel, Modules: machine.Modules, Hook: s.hook(out), Note: out.note}
-	return func(f finding.Finding, report finding.Report, isNew bool) {
-		out.note(fmt.Sprintf("Finding %s: %s", f.ID, f.Title))
-		desk.Take(f, report, isNew)
+	return func(f ledger.Found) {
+		if f.First {
+			out.note(announcementOf(f))
+			desk.Take(f.Finding, f.Report, f.New)
+		}
 	}, desk.Wait
+}
+
+func announcementOf(f ledger.Found) string {
+	return fmt.Sprintf("Finding %s: %s%s", f.ID, f.Title, garbledMark(f.Report.Garbled != ""))
 }
 
 // likeSighting makes the VM that of a sighting, as far as the user has not said otherwise.

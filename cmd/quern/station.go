@@ -21,8 +21,11 @@ type station struct {
 
 func (s *settings) openStation(ctx context.Context, out *output, kind store.Kind) (*station, error) {
 	role, err := s.role(kind)
-	if err = cmp.Or(err, s.checkHTTP()); err != nil {
+	if err = cmp.Or(err, s.checkHTTP(), emptyJUnit(s.JUnit)); err != nil {
 		return nil, err
+	}
+	if s.Base != "" && kind != store.Fuzz {
+		out.note("Note: only 'quern fuzz' compares its findings with a base")
 	}
 	conn, err := s.connect(ctx, out)
 	if err != nil {

@@ -14,6 +14,7 @@ import (
 	"github.com/quern-fuzz/quern/internal/finding"
 	"github.com/quern-fuzz/quern/internal/focus"
 	"github.com/quern-fuzz/quern/internal/fuzz"
+	"github.com/quern-fuzz/quern/internal/ledger"
 	"github.com/quern-fuzz/quern/internal/repro"
 	"github.com/quern-fuzz/quern/internal/store"
 	"github.com/quern-fuzz/quern/internal/userinput"
@@ -129,7 +130,7 @@ func (h *hunter) Kept(hash string, _ int) {
 	}
 }
 
-func (h *hunter) Found(f campaign.Found) {
+func (h *hunter) Found(f ledger.Found) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	stats := h.stats()

@@ -44,7 +44,7 @@ func (r *resumption) welcome() error {
 	if len(spent) == 0 {
 		return nil
 	}
-	return r.Store.AddSpent(r.callsHash, spent...)
+	return r.ledger.Record.AddSpent(r.callsHash, spent...)
 }
 
 func (r *resumption) flush() {

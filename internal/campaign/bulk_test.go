@@ -11,6 +11,7 @@ import (
 
 	"github.com/quern-fuzz/quern/internal/cover"
 	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/internal/ledger"
 	"github.com/quern-fuzz/quern/internal/store"
 	"github.com/quern-fuzz/quern/prog"
 	"github.com/quern-fuzz/quern/syzlang"
@@ -41,9 +42,7 @@ func newDesk(t *testing.T, disabled ...Feature) desk {
 	lease, err := db.Lease(store.Fuzz)
 	d.check(err)
 	t.Cleanup(func() { d.check(errors.Join(lease.Close(), db.Close())) })
-	cfg := Config{Target: target, Now: time.Now, Listener: deaf{}, Disabled: disabled}
-	cfg.Store, err = lease.Begin(store.Kernel{BuildID: "k"}, 1, time.Now())
-	d.check(err)
+	cfg := Config{Target: target, Listener: deaf{}, Disabled: disabled, Terms: ledger.Terms{Store: db, Lease: lease, Kernel: store.Kernel{BuildID: "k"}, Now: time.Now}}
 	c, err := New(cfg)
 	d.check(err)
 	c.engine.Store(c.NewEngine(target.Calls))
@@ -79,7 +78,7 @@ func await(from *backlog) *job.Job {
 }
 
 func (d desk) stored() *store.Corpus {
-	corpus, err := d.Store.Corpus()
+	corpus, err := d.ledger.Record.Corpus()
 	d.check(err)
 	return corpus
 }

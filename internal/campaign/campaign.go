@@ -9,17 +9,14 @@ package campaign
 import (
 	"cmp"
 	"context"
-	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/quern-fuzz/quern/internal/calls"
 	"github.com/quern-fuzz/quern/internal/cover"
-	"github.com/quern-fuzz/quern/internal/finding"
 	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/internal/ledger"
 	"github.com/quern-fuzz/quern/internal/mutate"
 	"github.com/quern-fuzz/quern/internal/store"
 	"github.com/quern-fuzz/quern/prog"
@@ -31,27 +28,17 @@ const checkpointEvery = 30 * time.Second
 
 // Config says what a campaign does.
 type Config struct {
+	// The limits count from when the first VM is up and the kernel has been asked about its calls.
+	ledger.Terms
 	Target *syzlang.Target
 	Calls  *calls.Choice
 	// Seeds go through triage first, unless they are stored.
-	Seeds  []*prog.Prog
-	Runner job.Runner
-	Store  *store.Campaign
-	// Kernel and Machine are what the Runner runs, for the record of a crash.
-	Kernel       store.Kernel
-	Machine      store.Machine
-	Suppressions finding.Suppressions
-	Seed         uint64
-	// The campaign ends at the first of these limits that is not zero. They count from when the
-	// first VM is up and the kernel has been asked about its calls.
-	Duration time.Duration
-	Programs uint64
-	Findings int
+	Seeds    []*prog.Prog
+	Runner   job.Runner
 	Disabled []Feature
 	Signal   cover.Kind
 	Weights  mutate.Weights
 	Searches []Search
-	Now      func() time.Time
 	Listener Listener
 }
 
@@ -59,22 +46,13 @@ type Config struct {
 type Listener interface {
 	// Began is called once, with the calls that the kernel has.
 	Began(*calls.Choice)
-	Note(string)
 	Kept(hash string, newBlocks int)
-	Found(Found)
-}
-
-// Found is one sighting of a finding.
-type Found struct {
-	finding.Finding
-	Report finding.Report
-	// First is set for the first in this campaign, and New for the first in the work directory.
-	First, New bool
 }
 
 // Campaign is one run of the search for crashes.
 type Campaign struct {
 	Config
+	ledger    *ledger.Ledger
 	stats     stats
 	census    *cover.Census
 	signals   *signals
@@ -99,28 +77,30 @@ type Campaign struct {
 	borrowed atomic.Int32
 	// tails numbers the streams of random numbers of triage.
 	tails atomic.Uint64
-	stop  context.CancelFunc
 
 	mu      sync.Mutex
 	clients []*client
-	failure error
 }
 
-// New reads what the store holds.
+// New records the start of a campaign, and reads what the store holds.
 func New(cfg Config) (*Campaign, error) {
 	if !cfg.has(Signal) {
 		cfg.Signal = cover.Edges
 	}
-	cfg.Store.Signal = cfg.Signal
-	stored, err := cfg.Store.Corpus()
+	l, err := ledger.Open(cfg.Terms)
 	if err != nil {
 		return nil, err
 	}
-	counts, err := cfg.Store.Counts()
+	l.Record.Signal = cfg.Signal
+	stored, err := l.Record.Corpus()
 	if err != nil {
 		return nil, err
 	}
-	c := &Campaign{Config: cfg, signals: newSignals(counts.Flaky), corpus: newCorpus(stored), batches: newBacklog(), backlog: newBacklog(), detours: newBacklog(), rechecks: newBacklog()}
+	counts, err := l.Record.Counts()
+	if err != nil {
+		return nil, err
+	}
+	c := &Campaign{Config: cfg, ledger: l, signals: newSignals(counts.Flaky), corpus: newCorpus(stored), batches: newBacklog(), backlog: newBacklog(), detours: newBacklog(), rechecks: newBacklog()}
 	c.census = cover.NewCensus(counts.Hits, counts.Inputs)
 	c.scheduler.limit = cfg.Programs
 	c.scheduler.lanes = c.triageLanes()
@@ -129,45 +109,23 @@ func New(cfg Config) (*Campaign, error) {
 
 // Run fuzzes until a limit is reached or ctx ends, neither of which is an error.
 func (c *Campaign) Run(ctx context.Context) error {
-	running, stop := context.WithCancel(ctx)
-	defer stop()
-	c.stop = stop
-	var tasks errgroup.Group
-	// Whatever ends first ends all.
-	spawn := func(task func(context.Context) error) {
-		tasks.Go(func() error {
-			err := task(running)
-			if running.Err() != nil && errors.Is(err, running.Err()) {
-				return nil
-			}
-			stop()
-			return err
-		})
-	}
-	spawn(func(ctx context.Context) error { return c.Runner.Run(ctx, c.connect) })
-	spawn(c.conduct)
+	tasks := []ledger.Task{c.conduct, func(ctx context.Context) error {
+		defer c.ledger.End()
+		return c.Runner.Run(ctx, c.connect)
+	}}
 	for range batchTasks {
-		spawn(c.batchAll)
+		tasks = append(tasks, c.batchAll)
 	}
 	for range triageTasks {
 		for _, from := range []*backlog{c.backlog, c.detours, c.rechecks} {
-			spawn(func(ctx context.Context) error { return c.triageAll(ctx, from) })
+			tasks = append(tasks, func(ctx context.Context) error { return c.triageAll(ctx, from) })
 		}
 	}
-	err := tasks.Wait()
-	c.stats.finish(c.Now())
+	err := c.ledger.Run(ctx, tasks...)
 	for _, client := range c.clients {
 		client.flushHits()
 	}
-	return cmp.Or(c.failure, err, c.checkpoint())
-}
-
-// fail ends the campaign with an error, even if it is ending already.
-func (c *Campaign) fail(err error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.failure = cmp.Or(c.failure, err)
-	c.stop()
+	return cmp.Or(err, c.checkpoint())
 }
 
 // conduct starts the fuzzing, and then keeps time.
@@ -179,7 +137,7 @@ func (c *Campaign) conduct(ctx context.Context) error {
 	c.Listener.Began(choice)
 	engine := c.NewEngine(choice.Enabled)
 	engine.Files = choice.Files
-	lessons, err := c.Store.Lessons()
+	lessons, err := c.ledger.Record.Lessons()
 	if err != nil {
 		return err
 	}
@@ -196,24 +154,18 @@ func (c *Campaign) conduct(ctx context.Context) error {
 	if !engine.CanGenerate() && past.resumed+len(past.unchecked) == 0 {
 		return errNothingToRun
 	}
-	c.stats.begin(c.Now())
+	c.ledger.Begin()
 	// A VM may take a recheck at once, and it must count.
 	c.scheduler.open(nil, nil)
 	past.flush()
 	c.scheduler.open(append(searches, c.lanes(engine)...), lessons.Origins)
 
-	var end <-chan time.Time
-	if c.Duration > 0 {
-		end = time.After(c.Duration)
-	}
 	for ticks, seconds := time.Tick(checkpointEvery), time.Tick(time.Second); err == nil; {
 		select {
 		case <-seconds:
 			err = past.welcome()
 		case <-ticks:
 			err = c.checkpoint()
-		case <-end:
-			c.stop()
 		case <-ctx.Done():
 			return ctx.Err()
 		}
@@ -227,7 +179,7 @@ func (c *Campaign) checkpoint() error {
 	counts.Hits, counts.Inputs = c.census.Export()
 	records := c.scheduler.records()
 	if records == nil {
-		return c.Store.Checkpoint(counts, c.Stats().Effort)
+		return c.ledger.Record.Checkpoint(counts, c.Stats().Effort)
 	}
 	for _, s := range c.Searches {
 		if err := s.Checkpoint(); err != nil {
@@ -235,9 +187,9 @@ func (c *Campaign) checkpoint() error {
 		}
 	}
 	if c.has(Adapt) {
-		if err := c.Store.SetLessons(store.Lessons{Origins: records, Lessons: c.engine.Load().Lessons()}); err != nil {
+		if err := c.ledger.Record.SetLessons(store.Lessons{Origins: records, Lessons: c.engine.Load().Lessons()}); err != nil {
 			return err
 		}
 	}
-	return c.Store.Checkpoint(counts, c.Stats().Effort)
+	return c.ledger.Record.Checkpoint(counts, c.Stats().Effort)
 }

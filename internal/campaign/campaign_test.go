@@ -17,6 +17,7 @@ import (
 	"github.com/quern-fuzz/quern/internal/campaign"
 	"github.com/quern-fuzz/quern/internal/cover"
 	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/internal/ledger"
 	"github.com/quern-fuzz/quern/internal/store"
 	"github.com/quern-fuzz/quern/internal/userinput"
 	"github.com/quern-fuzz/quern/prog"
@@ -69,7 +70,7 @@ func (b *bench) Kept(hash string, _ int) {
 	b.onKept()
 }
 
-func (b *bench) Found(f campaign.Found) {
+func (b *bench) Found(f ledger.Found) {
 	if _, err := b.db.Finding(f.ID); err != nil {
 		b.Errorf("a finding was announced before it was stored: %v", err)
 	}
@@ -78,9 +79,16 @@ func (b *bench) Found(f campaign.Found) {
 func (b *bench) config(k *simulated, programs uint64, skip ...string) campaign.Config {
 	kernel := store.Kernel{BuildID: fmt.Sprint(k.shift)}
 	return campaign.Config{
-		Target: b.target, Calls: must(calls.Choose(b.target, nil, skip)), Runner: k, Seed: 1, Programs: programs, Now: time.Now, Listener: b,
-		Kernel: kernel, Store: must(b.lease.Begin(kernel, 1, time.Now())),
+		Target: b.target, Calls: must(calls.Choose(b.target, nil, skip)), Runner: k, Listener: b,
+		Terms: ledger.Terms{Limits: ledger.Limits{Programs: programs}, Seed: 1, Store: b.db, Lease: b.lease, Kernel: kernel, Now: time.Now, Note: b.Note, Found: b.Found},
 	}
+}
+
+// record gives a test what a campaign would read and write.
+func (b *bench) record(cfg campaign.Config) *store.Campaign {
+	record := must(b.lease.Begin(cfg.Kernel, 1, time.Now()))
+	record.Signal = cfg.Signal
+	return record
 }
 
 func (b *bench) run(cfg campaign.Config) (campaign.Stats, *store.Corpus) {
@@ -89,7 +97,7 @@ func (b *bench) run(cfg campaign.Config) (campaign.Stats, *store.Corpus) {
 	if err := c.Run(b.Context()); err != nil {
 		b.Fatal(err)
 	}
-	stats, corpus := c.Stats(), must(cfg.Store.Corpus())
+	stats, corpus := c.Stats(), must(b.record(cfg).Corpus())
 	if stats.Corpus != len(corpus.Inputs) || stats.Blocks != len(corpus.Blocks) {
 		b.Errorf("the campaign has %d inputs and %d blocks, and the store %d and %d", stats.Corpus, stats.Blocks, len(corpus.Inputs), len(corpus.Blocks))
 	}
@@ -139,7 +147,7 @@ func TestCampaign(t *testing.T) {
 		t.Error("no calls collided")
 	}
 	var hits uint64
-	counts := must(cfg.Store.Counts())
+	counts := must(b.record(cfg).Counts())
 	for _, call := range b.target.Calls {
 		hits += counts.Hits[cover.Block(1+call.ID)]
 	}

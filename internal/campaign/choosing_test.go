@@ -10,6 +10,7 @@ import (
 	"github.com/quern-fuzz/quern/descriptions"
 	"github.com/quern-fuzz/quern/internal/cover"
 	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/internal/ledger"
 	"github.com/quern-fuzz/quern/internal/mutate"
 	"github.com/quern-fuzz/quern/internal/store"
 	"github.com/quern-fuzz/quern/prog"
@@ -25,7 +26,7 @@ func BenchmarkChoosing(b *testing.B) {
 	}
 	for _, size := range []int{1000, 100_000} {
 		b.Run(fmt.Sprint("inputs=", size), func(b *testing.B) {
-			c := &Campaign{Config: Config{Target: target, Now: time.Now, Disabled: []Feature{Hints, Faults, Smash}}, corpus: newCorpus(&store.Corpus{})}
+			c := &Campaign{Config: Config{Target: target, Terms: ledger.Terms{Now: time.Now}, Disabled: []Feature{Hints, Faults, Smash}}, corpus: newCorpus(&store.Corpus{})}
 			engine, r := c.NewEngine(target.Calls), rand.New(rand.NewPCG(1, 1))
 			c.census = cover.NewCensus(nil, nil)
 			c.engine.Store(engine)

@@ -44,7 +44,7 @@ func (c *client) Up(features job.Features) {
 
 func (c *client) Down(o *job.Outage) {
 	c.wentDown = c.Now()
-	c.down(c.vm, o, c.wentDown.Sub(c.lastAsked))
+	c.down(o, c.wentDown.Sub(c.lastAsked))
 }
 
 func (c *client) Next() *job.Job {
@@ -68,7 +68,7 @@ func (c *client) Deliver(r *job.Result) {
 	if r.Ending == job.Invalid {
 		c.scheduler.refund(t)
 		if c.invalid++; c.invalid == maxInvalid {
-			c.fail(userinput.Errorf("%d programs in a row could not be run; the last: %w", maxInvalid, r.Err))
+			c.ledger.Fail(userinput.Errorf("%d programs in a row could not be run; the last: %w", maxInvalid, r.Err))
 		}
 	} else {
 		c.invalid = 0
@@ -93,9 +93,8 @@ func (c *client) count(from *lane, r *job.Result) {
 	defer c.stats.counting(c.Now(), c.Now)
 	c.record(r, judged)
 	now := c.Now()
-	if total := c.stats.ran(r, from.explores, now); total == c.Programs {
-		c.stop()
-	}
+	c.ledger.Ran(1, made(r))
+	c.stats.ran(r, from.explores, now)
 	if now.Sub(c.flushed) > checkpointEvery/3 {
 		c.flushed = now
 		c.flushHits()

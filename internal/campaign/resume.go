@@ -40,10 +40,10 @@ func (c *Campaign) resume(choice *calls.Choice) (*resumption, error) {
 	}
 	c.callsHash = prog.Hash(names)
 	var err error
-	if r.tried, err = c.Store.Spent(c.callsHash); err != nil {
+	if r.tried, err = c.ledger.Record.Spent(c.callsHash); err != nil {
 		return nil, err
 	}
-	if r.observed, err = c.Store.Observed(); err != nil {
+	if r.observed, err = c.ledger.Record.Observed(); err != nil {
 		return nil, err
 	}
 	for _, p := range c.Seeds {
@@ -61,7 +61,7 @@ func (c *Campaign) resume(choice *calls.Choice) (*resumption, error) {
 	c.Seeds, c.corpus.unread, r.observed, r.claimed = nil, nil, nil, nil
 	note := func(n int, what string) {
 		if n > 0 {
-			c.Listener.Note(fmt.Sprintf(what, n))
+			c.Note(fmt.Sprintf(what, n))
 		}
 	}
 	note(r.resumed, "Resuming with %d stored inputs and their coverage")
@@ -127,7 +127,7 @@ func (r *resumption) tellReaches() error {
 	if len(r.Searches) == 0 {
 		return nil
 	}
-	reaches, err := r.Store.Reaches(SeedsPerBlock)
+	reaches, err := r.ledger.Record.Reaches(SeedsPerBlock)
 	for _, reach := range reaches {
 		if in, ok := r.claimed[reach.Hash]; ok && reach.Call < len(in.Prog.Calls) {
 			r.tellSearches(in, reach.Call, reach.Blocks)

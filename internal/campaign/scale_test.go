@@ -14,6 +14,7 @@ import (
 	"github.com/quern-fuzz/quern/internal/calls"
 	"github.com/quern-fuzz/quern/internal/campaign"
 	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/internal/ledger"
 	"github.com/quern-fuzz/quern/internal/store"
 	"github.com/quern-fuzz/quern/internal/vm"
 	"github.com/quern-fuzz/quern/internal/vm/vmtest"
@@ -110,10 +111,8 @@ func (r *replay) serve(ctx context.Context, client job.Client) {
 
 type quiet struct{}
 
-func (quiet) Began(*calls.Choice)  {}
-func (quiet) Note(string)          {}
-func (quiet) Kept(string, int)     {}
-func (quiet) Found(campaign.Found) {}
+func (quiet) Began(*calls.Choice) {}
+func (quiet) Kept(string, int)    {}
 
 func cpuTime() time.Duration {
 	var usage syscall.Rusage
@@ -130,8 +129,9 @@ func BenchmarkManyVMs(b *testing.B) {
 		db := must(store.Create(b.TempDir()))
 		b.Cleanup(func() { must(0, db.Close()) })
 		return must(campaign.New(campaign.Config{
-			Target: target, Calls: must(calls.Choose(target, nil, nil)), Runner: watch.New(time.Now, nil).Runner(runner), Seed: 1, Duration: duration, Now: time.Now, Listener: quiet{},
-			Store: must(must(db.Lease(store.Fuzz)).Begin(store.Kernel{BuildID: "1"}, 1, time.Now())), Searches: []campaign.Search{boost.New(boost.Config{Percent: boost.DefaultPercent})},
+			Target: target, Calls: must(calls.Choose(target, nil, nil)), Runner: watch.New(time.Now, nil).Runner(runner), Listener: quiet{},
+			Terms:    ledger.Terms{Limits: ledger.Limits{Duration: duration}, Seed: 1, Store: db, Lease: must(db.Lease(store.Fuzz)), Kernel: store.Kernel{BuildID: "1"}, Now: time.Now, Note: func(string) {}},
+			Searches: []campaign.Search{boost.New(boost.Config{Percent: boost.DefaultPercent})},
 		}))
 	}
 	recorded := &tape{Runner: must(vm.NewPool(b.Context(), vmtest.Config(b))), calls: map[tapeKey][]job.Call{}}

@@ -49,7 +49,7 @@ type Host struct {
 // startSearches returns their lanes.
 func (c *Campaign) startSearches(engine *mutate.Engine) (lanes []*lane, err error) {
 	host := Host{
-		Engine: engine, Census: c.census, Store: c.Store, Has: c.has, Cuts: c.cuts,
+		Engine: engine, Census: c.census, Store: c.ledger.Record, Has: c.has, Cuts: c.cuts,
 		Warm:      func() bool { return c.warm.Load() || c.rechecks.size() == 0 && !c.warm.Swap(true) },
 		HoldsBack: func(p *prog.Prog) bool { return c.has(Avoid) && c.known.holdsBack(p, c.Now()) },
 		FollowUp:  func(in mutate.Input, call int) { c.followUps.add(in, call, true, &c.Config) },

@@ -32,7 +32,7 @@ func TestCountsSurviveAndAreRebuilt(t *testing.T) {
 	visit := func(k *simulated, programs uint64) store.Counts {
 		cfg := b.config(k, programs, "pause")
 		b.run(cfg)
-		return must(cfg.Store.Counts())
+		return must(b.record(cfg).Counts())
 	}
 	first := visit(&simulated{patched: true}, enough)
 	again := visit(&simulated{patched: true}, 1)
@@ -43,7 +43,7 @@ func TestCountsSurviveAndAreRebuilt(t *testing.T) {
 	}
 
 	// As a work directory of format 3 has them.
-	if err := b.config(&simulated{}, 1).Store.Checkpoint(store.Counts{Hits: maps.Clone(first.Hits)}, store.Effort{}); err != nil {
+	if err := b.record(b.config(&simulated{}, 1)).Checkpoint(store.Counts{Hits: maps.Clone(first.Hits)}, store.Effort{}); err != nil {
 		t.Fatal(err)
 	}
 	for _, k := range []*simulated{{patched: true}, {patched: true, shift: 1000}} {

@@ -2,23 +2,20 @@ package campaign
 
 import (
 	"maps"
-	"slices"
 	"sync"
 	"time"
 
-	"github.com/quern-fuzz/quern/internal/finding"
 	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/internal/ledger"
 	"github.com/quern-fuzz/quern/internal/mutate"
-	"github.com/quern-fuzz/quern/internal/store"
 )
 
 // Stats say how a campaign is going. Blocks and Corpus include earlier campaigns; the rest do not.
 type Stats struct {
-	// Effort counts the calls that reached the kernel, each once.
-	store.Effort
-	Blocks   int               `json:"blocks"`
-	Corpus   int               `json:"corpus"`
-	Findings []finding.Finding `json:"findings"`
+	// Totals count the calls that reached the kernel, each once.
+	ledger.Totals
+	Blocks int `json:"blocks"`
+	Corpus int `json:"corpus"`
 	// NewInputs are the programs that were not run only for triage or to collect comparisons.
 	NewInputs uint64 `json:"new_inputs"`
 	// Origins tell where the programs came from.
@@ -33,10 +30,6 @@ type Stats struct {
 	Overflowed uint64 `json:"overflowed_calls"`
 	// Refused calls were not made.
 	Refused uint64 `json:"refused_calls"`
-	Crashes int    `json:"crashes"`
-	Reboots int    `json:"reboots"`
-	// Suppressed crashes were not stored.
-	Suppressed int `json:"suppressed"`
 	// HeldBack programs were not run, because they looked like those of a known crash.
 	HeldBack uint64 `json:"held_back"`
 	// CountingSeconds is the host's time for reading traces, counting blocks and storing the counts.
@@ -45,7 +38,6 @@ type Stats struct {
 	Candidates int `json:"candidates"`
 	// FirstProgram is when the first program finished; zero until then.
 	FirstProgram time.Time `json:"-"`
-	Over         bool      `json:"-"`
 }
 
 // Yield is what one origin's programs took and gave.
@@ -60,12 +52,13 @@ type Yield struct {
 type stats struct {
 	mu sync.Mutex
 	Stats
-	began, ended time.Time
 }
 
 // Stats may be called at any time.
 func (c *Campaign) Stats() Stats {
-	s := c.stats.snapshot(c.Now())
+	s := c.stats.snapshot()
+	// Later, so that no part exceeds its total.
+	s.Totals = c.ledger.Totals()
 	s.Corpus, s.Blocks = c.corpus.size()
 	s.Candidates = c.batches.size() + c.backlog.size() + c.detours.size() + c.rechecks.size()
 	if s.Mutators = map[string]mutate.Yield{}; c.engine.Load() != nil {
@@ -78,43 +71,33 @@ func (s *stats) locked(do func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.Origins == nil {
-		s.Origins, s.Endings, s.Findings = map[string]Yield{}, map[string]uint64{}, []finding.Finding{}
+		s.Origins, s.Endings = map[string]Yield{}, map[string]uint64{}
 	}
 	do()
 }
 
-func (s *stats) snapshot(now time.Time) (copied Stats) {
+func (s *stats) snapshot() (copied Stats) {
 	s.locked(func() {
 		copied = s.Stats
-		copied.Origins, copied.Endings, copied.Findings = maps.Clone(s.Origins), maps.Clone(s.Endings), slices.Clone(s.Findings)
-		if copied.Over = !s.ended.IsZero(); copied.Over {
-			now = s.ended
-		}
-		if !s.began.IsZero() {
-			copied.Seconds = now.Sub(s.began).Seconds()
-		}
+		copied.Origins, copied.Endings = maps.Clone(s.Origins), maps.Clone(s.Endings)
 	})
 	return copied
 }
 
-func (s *stats) begin(now time.Time)  { s.locked(func() { s.began = now }) }
-func (s *stats) finish(now time.Time) { s.locked(func() { s.ended = now }) }
+func wasMade(s job.Status) bool { return s.Has(job.Started) && !s.Has(job.Refused) }
 
-func (s *stats) reboot(crashed bool) {
-	s.locked(func() {
-		if s.Reboots++; crashed {
-			s.Crashes++
-		}
-	})
+func made(r *job.Result) (calls uint64) {
+	for i := range r.Calls {
+		count(&calls, wasMade(r.Calls[i].Status))
+	}
+	return calls
 }
 
-// ran returns the number of programs so far.
-func (s *stats) ran(r *job.Result, explores bool, now time.Time) (total uint64) {
+func (s *stats) ran(r *job.Result, explores bool, now time.Time) {
 	s.locked(func() {
-		if s.Programs++; s.Programs == 1 {
+		if s.FirstProgram.IsZero() {
 			s.FirstProgram = now
 		}
-		total = s.Programs
 		count(&s.NewInputs, explores && r.Job.Collect == job.Blocks || r.Job.Tail > 0)
 		y := s.Origins[r.Job.Origin]
 		y.Programs, y.Seconds = y.Programs+1, y.Seconds+r.Elapsed.Seconds()
@@ -124,16 +107,13 @@ func (s *stats) ran(r *job.Result, explores bool, now time.Time) (total uint64) 
 		for i := range r.Calls {
 			y.Blocks += uint64(r.Calls[i].NewBlocks)
 			status := r.Calls[i].Status
-			made := status.Has(job.Started) && !status.Has(job.Refused)
-			count(&s.Calls, made)
-			count(&s.Succeeded, made && status.Has(job.Returned) && r.Calls[i].Errno == 0)
+			count(&s.Succeeded, wasMade(status) && status.Has(job.Returned) && r.Calls[i].Errno == 0)
 			count(&s.Blocked, status.Has(job.Blocked))
 			count(&s.Overflowed, status.Has(job.Overflowed))
 			count(&s.Refused, status.Has(job.Refused))
 		}
 		s.Origins[originOf(r.Job)] = y
 	})
-	return total
 }
 
 func count(n *uint64, happened bool) {
@@ -148,16 +128,6 @@ func (s *stats) kept(origin string) {
 		y.Kept++
 		s.Origins[origin] = y
 	})
-}
-
-func (s *stats) found(f finding.Finding) (first bool, total int) {
-	s.locked(func() {
-		if first = !slices.Contains(s.Findings, f); first {
-			s.Findings = append(s.Findings, f)
-		}
-		total = len(s.Findings)
-	})
-	return first, total
 }
 
 // counting is to be deferred.

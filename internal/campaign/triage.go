@@ -112,7 +112,7 @@ func (c *Campaign) recheck(ctx context.Context, next *candidate) error {
 			return errFlaky
 		}
 		if !c.adds(results[i]) {
-			return c.Store.AddSpent(c.callsHash, prog.Hash(next.stored))
+			return c.ledger.Record.AddSpent(c.callsHash, prog.Hash(next.stored))
 		}
 	}
 	_, err = c.keep(next.stored, next.origin, results[0], results[1], -1)
@@ -157,7 +157,7 @@ func (c *Campaign) keep(text []byte, origin string, used, fresh *job.Result, cal
 // admit stores a claim, and returns a target for each call that has opened new blocks.
 func (c *Campaign) admit(p *prog.Prog, claim store.Claim) ([]*target, error) {
 	c.signals.claim(claim.Signal)
-	hash, err := c.Store.AddClaim(claim, c.Now())
+	hash, err := c.ledger.Record.AddClaim(claim, c.Now())
 	if err != nil {
 		return nil, err
 	}

@@ -147,6 +147,9 @@ func (c *Conn) explain(err error) error {
 		cause = "nothing listens there"
 	case errors.Is(err, nats.ErrAuthorization), strings.Contains(strings.ToLower(cause), "authorization violation"):
 		return userinput.Errorf("the cluster at %s refuses the credentials, or wants some; docs/cluster.md says how to give them", c.Where())
+	case strings.Contains(cause, "closed by remote after TLS handshake"):
+		// The server's alert, which has the reason, can be lost to the closing.
+		return userinput.Errorf("the cluster at %s hangs up after the TLS handshake; it may want a client certificate, or another", c.Where())
 	case strings.Contains(cause, "tls: "):
 		return userinput.Errorf("the cluster at %s cannot be used: %s", c.Where(), cause)
 	case errors.Is(err, nats.ErrNoResponders), errors.Is(err, jetstream.ErrJetStreamNotEnabled), errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount):

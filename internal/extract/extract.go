@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/google/renameio/v2"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/quern-fuzz/quern/internal/userinput"
@@ -112,19 +113,5 @@ func one(ctx context.Context, tree Tree, dir string, wants *syzlang.Wants) (Resu
 		}
 		result.Undefined = append(result.Undefined, Undefined{name, reason})
 	}
-	return result, replaceFile(result.File, syzlang.ConstFile(os.DirFS(dir), wants.File, constants))
-}
-
-// replaceFile gives path the new contents or leaves it as it was, however the process ends.
-func replaceFile(path string, data []byte) error {
-	f, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".*")
-	if err != nil {
-		return err
-	}
-	defer func() { _ = os.Remove(f.Name()) }() // it is gone if all went well
-	_, err = f.Write(data)
-	if err := errors.Join(err, f.Chmod(0o644), f.Sync(), f.Close()); err != nil {
-		return err
-	}
-	return os.Rename(f.Name(), path)
+	return result, renameio.WriteFile(result.File, syzlang.ConstFile(os.DirFS(dir), wants.File, constants), 0o644)
 }

@@ -63,7 +63,7 @@ func (r *Run) Detail(d *status.Details) {
 func (r Race) Describe(s *status.Status) {
 	const longestQueue = 100
 	now := r.Stats()
-	s.Figures, s.Accel = figuresOf(now.Effort, now.Blocks, now.Corpus, len(now.Findings)), string(r.pool.Accel())
+	s.Figures, s.Accel = figuresOf(now.Effort, now.Blocks, now.Corpus, len(now.Findings)), string(r.Pool.Accel())
 	s.Queued, s.ThresholdMillis = now.Pending, now.ThresholdMillis
 	s.Race = &status.Race{
 		Groups: now.Groups, Attempts: now.Attempts, Pairs: now.Pairs, Confirmed: now.Confirmed, Refused: now.Refused, FullLogs: now.FullLogs, Queue: r.Queue(longestQueue),
@@ -84,7 +84,7 @@ func (r Race) Detail(d *status.Details) {
 
 // Describe implements Search.
 func (h Hunt) Describe(s *status.Status) {
-	s.Accel = string(h.pool.Accel())
+	s.Accel = string(h.Pool.Accel())
 	describeHunt(s, h.Stats())
 }
 

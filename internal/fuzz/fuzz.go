@@ -16,6 +16,7 @@ import (
 	"github.com/quern-fuzz/quern/internal/campaign"
 	"github.com/quern-fuzz/quern/internal/finding"
 	"github.com/quern-fuzz/quern/internal/focus"
+	"github.com/quern-fuzz/quern/internal/ledger"
 	"github.com/quern-fuzz/quern/internal/repro"
 	"github.com/quern-fuzz/quern/internal/store"
 	"github.com/quern-fuzz/quern/internal/vm"
@@ -24,12 +25,14 @@ import (
 // Listener hears of a campaign and its reproductions, from any goroutine.
 type Listener interface {
 	campaign.Listener
+	Note(string)
+	Found(ledger.Found)
 	Reproducing(id string, p store.Progress)
 }
 
 // Config says what a Run does.
 type Config struct {
-	// Campaign needs no Runner, Store, Kernel, Machine, Searches or Listener.
+	// Campaign needs no Runner, Searches or Listener, and of its Terms no store, VM or functions but Now.
 	Campaign campaign.Config
 	// VM is complete.
 	VM    vm.Config
@@ -86,10 +89,8 @@ func New(ctx context.Context, cfg Config) (*Run, error) {
 	if c.Kernel, c.Machine, err = Identify(cfg.VM); err != nil {
 		return nil, err
 	}
-	if c.Store, err = cfg.Lease.Begin(c.Kernel, c.Seed, c.Now()); err != nil {
-		return nil, err
-	}
-	c.Runner, c.Listener = cfg.Station.watched(r.Pool), listener{cfg.Listener, r}
+	l := listener{cfg.Listener, r}
+	c.Store, c.Lease, c.Runner, c.Listener, c.Note, c.Found = cfg.Store, cfg.Lease, cfg.Station.watched(r.Pool), l, l.Note, l.Found
 	if c.Boosts() {
 		targets := boost.Config{Percent: cmp.Or(cfg.RarePercent, boost.DefaultPercent)}
 		if cfg.Focus != nil {
@@ -116,8 +117,7 @@ func (r *Run) Run(ctx context.Context) error {
 	defer stop()
 	r.start = func() { r.reproduce(reproducing) }
 	err := r.Campaign.Run(ctx)
-	limit := r.cfg.Campaign.Findings
-	if finish := r.cfg.FinishRepros || limit > 0 && len(r.Campaign.Stats().Findings) >= limit; err != nil || !finish {
+	if finish := r.cfg.FinishRepros || r.Campaign.Stats().Enough(r.cfg.Campaign.Limits); err != nil || !finish {
 		stop()
 	}
 	if service := r.reproductions(); service != nil {
@@ -177,7 +177,7 @@ func (r *Run) Learn(f store.Finding) {
 	if err != nil || r.cfg.Station.fleet() != nil && len(seen[0].History) == 0 || c.Suppressions.Match(seen[0].Report) {
 		return
 	}
-	if seen[0].Kernel.BuildID == c.Kernel.BuildID && seen[0].Machine.Equal(c.Machine) {
+	if seen[0].On(c.Kernel, c.Machine) {
 		service.Add(f.ID)
 	}
 }
@@ -196,7 +196,7 @@ func (l listener) Began(c *calls.Choice) {
 	l.run.start()
 }
 
-func (l listener) Found(f campaign.Found) {
+func (l listener) Found(f ledger.Found) {
 	l.Listener.Found(f)
 	if f.First {
 		l.run.Desk.Take(f.Finding, f.Report, f.New)

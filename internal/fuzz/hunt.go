@@ -18,7 +18,7 @@ import (
 // Hunt is a search in the verifier on real VMs.
 type Hunt struct {
 	*hunt.Hunt
-	pool *vm.Pool
+	Pool *vm.Pool
 }
 
 // NewHunt is hunt.New on real VMs.
@@ -56,8 +56,9 @@ type Solver struct{ *hunt.Solver }
 
 // NewSolver needs a station in a cluster.
 func NewSolver(cfg hunt.Config, st *Station) (Solver, error) {
-	_, err := st.Lease.Begin(st.kernel, cfg.Seed, time.Now())
-	return Solver{&hunt.Solver{Config: cfg, Jobs: solverQueue(st.node)}}, err
+	cfg.Kernel = st.kernel
+	s, err := hunt.NewSolver(cfg, solverQueue(st.node))
+	return Solver{s}, err
 }
 
 // Offer implements Search.

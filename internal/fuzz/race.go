@@ -28,7 +28,7 @@ func NewLab(ctx context.Context, machine vm.Config) (*lab.Lab, *vm.Pool, error) 
 // Race is a search for races on real VMs.
 type Race struct {
 	*race.Campaign
-	pool *vm.Pool
+	Pool *vm.Pool
 }
 
 // NewRace is race.New on real VMs.

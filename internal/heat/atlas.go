@@ -1,9 +1,9 @@
 package heat
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/gob"
-	"errors"
 	"os"
 	"path/filepath"
 	"runtime/debug"
@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/google/renameio/v2"
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/quern-fuzz/quern/internal/cachedir"
@@ -139,16 +140,13 @@ func (a *Atlas) write(path string) error {
 			_ = os.Remove(filepath.Join(dir, entry.Name()))
 		}
 	}
-	file, err := os.CreateTemp(dir, "new")
-	if err != nil {
-		return err
-	}
-	packed, err := zstd.NewWriter(file, zstd.WithEncoderConcurrency(1))
+	var file bytes.Buffer
+	packed, err := zstd.NewWriter(&file, zstd.WithEncoderConcurrency(1))
 	if err == nil {
 		err = cmp.Or(gob.NewEncoder(packed).Encode(a), packed.Close())
 	}
-	if err = cmp.Or(err, file.Close()); err != nil {
-		return errors.Join(err, os.Remove(file.Name()))
+	if err != nil {
+		return err
 	}
-	return os.Rename(file.Name(), path)
+	return renameio.WriteFile(path, file.Bytes(), 0o644)
 }

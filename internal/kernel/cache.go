@@ -153,14 +153,6 @@ func discard(dir string) error {
 	return os.RemoveAll(trash)
 }
 
-// replaceFile writes a file, in an entry that is held, so that it is either old or new.
-func replaceFile(path string, data []byte) error {
-	if err := os.WriteFile(path+".new", data, 0o644); err != nil {
-		return err
-	}
-	return os.Rename(path+".new", path)
-}
-
 // holds reports whether a file exists and has this content.
 func holds(path, content string) bool {
 	data, err := os.ReadFile(path)

@@ -17,6 +17,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/google/renameio/v2"
+
 	"github.com/quern-fuzz/quern/internal/userinput"
 )
 
@@ -75,7 +77,7 @@ func (k *Kernel) buildExternal(ctx context.Context, dir string, exports []string
 	if files, err = externalModules(built); err != nil {
 		return "", nil, userinput.Errorf("%s: %w", dir, err)
 	}
-	return built, files, replaceFile(seal, []byte(key))
+	return built, files, renameio.WriteFile(seal, []byte(key), 0o644)
 }
 
 func externalModules(built string) ([]string, error) {

@@ -19,6 +19,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/google/renameio/v2"
 	"golang.org/x/sync/errgroup"
 )
 
@@ -208,5 +209,5 @@ func (x index) save(name string) error {
 	if err := gob.NewEncoder(&buf).Encode(x); err != nil {
 		return err
 	}
-	return replaceFile(name, buf.Bytes())
+	return renameio.WriteFile(name, buf.Bytes(), 0o644)
 }

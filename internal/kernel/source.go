@@ -13,6 +13,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/google/renameio/v2"
+
 	"github.com/quern-fuzz/quern/internal/userinput"
 )
 
@@ -109,7 +111,7 @@ func (s *source) withTree(ctx context.Context, progress Progress, use func(tree)
 		if files, err = scan(); err != nil {
 			return err
 		}
-		if err := replaceFile(seal, []byte(files.digest(everyFile))); err != nil {
+		if err := renameio.WriteFile(seal, []byte(files.digest(everyFile)), 0o644); err != nil {
 			return err
 		}
 	}

@@ -14,6 +14,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/google/renameio/v2"
+
 	"github.com/quern-fuzz/quern/internal/userinput"
 )
 
@@ -148,7 +150,7 @@ func (w *workspace) configure(ctx context.Context, r recipe, files index) (Confi
 		if err := w.writeConfig(ctx, r); err != nil {
 			return nil, err
 		}
-		if err := replaceFile(seal, []byte(digest)); err != nil {
+		if err := renameio.WriteFile(seal, []byte(digest), 0o644); err != nil {
 			return nil, err
 		}
 	}
@@ -167,7 +169,7 @@ func (w *workspace) writeConfig(ctx context.Context, r recipe) error {
 			return err
 		}
 	}
-	if err := replaceFile(w.configPath(), []byte(merge(start, r.asked, r.light).String())); err != nil {
+	if err := renameio.WriteFile(w.configPath(), []byte(merge(start, r.asked, r.light).String()), 0o644); err != nil {
 		return err
 	}
 	return w.make(ctx, "olddefconfig", func() {})

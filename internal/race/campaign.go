@@ -13,15 +13,13 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/quern-fuzz/quern/internal/cover"
 	"github.com/quern-fuzz/quern/internal/job"
 	"github.com/quern-fuzz/quern/internal/kernel"
+	"github.com/quern-fuzz/quern/internal/ledger"
 	"github.com/quern-fuzz/quern/internal/race/breed"
 	"github.com/quern-fuzz/quern/internal/race/lab"
 	"github.com/quern-fuzz/quern/internal/race/pair"
-	"github.com/quern-fuzz/quern/internal/store"
 	"github.com/quern-fuzz/quern/internal/userinput"
 )
 
@@ -34,19 +32,17 @@ const (
 // Campaign is one run of the search.
 type Campaign struct {
 	cfg    Config
-	record *store.Campaign
+	ledger *ledger.Ledger
 	lab    *lab.Lab
 	study  *Study
-	stop   context.CancelFunc
 	traced []string
 
-	mu             sync.Mutex
-	started, ended time.Time
-	stretch        int
-	queue          queue
-	setAside       []*task
-	threshold      threshold
-	seeds          []*seed
+	mu        sync.Mutex
+	stretch   int
+	queue     queue
+	setAside  []*task
+	threshold threshold
+	seeds     []*seed
 	// stored are the groups of earlier campaigns that have not run yet, and unsaved the seeds that are not stored.
 	stored, unsaved []*job.Job
 	// arrived are the groups of other nodes that have not run yet.
@@ -56,16 +52,15 @@ type Campaign struct {
 	covered   map[cover.Block]bool
 	races     map[string]*known
 	// credit is the time that scheduling may take before it is the turn of inputs again.
-	credit  time.Duration
-	stats   Stats
-	failure error
+	credit time.Duration
+	stats  Stats
 }
 
 // New records the start of a campaign, and starts no VM.
 func New(cfg Config) (*Campaign, error) {
 	c := &Campaign{
 		cfg: cfg, covered: map[cover.Block]bool{}, races: map[string]*known{}, stretch: 1,
-		stats: Stats{Findings: []Found{}, Matches: map[lab.Match]int{}, Time: map[activity]float64{}},
+		stats: Stats{Matches: map[lab.Match]int{}, Time: map[activity]float64{}},
 	}
 	for _, s := range cfg.Subjects {
 		c.traced = append(c.traced, s.Trace...)
@@ -74,11 +69,11 @@ func New(cfg Config) (*Campaign, error) {
 	c.study = &Study{Lab: c.lab, Store: cfg.Store, Descriptions: cfg.Descriptions}
 	c.resetQueue()
 	var err error
-	if c.record, err = cfg.Lease.Begin(cfg.Kernel, cfg.Seed, time.Now()); err != nil {
+	if c.ledger, err = ledger.Open(cfg.Terms); err != nil {
 		return nil, err
 	}
 	// The corpus and the findings are enough to fill a queue again.
-	if err := c.record.RaceQueue(c.restore); err != nil {
+	if err := c.ledger.Record.RaceQueue(c.restore); err != nil {
 		cfg.Note(fmt.Sprintf("The stored queue cannot be read, so its pairs are collected anew: %v", err))
 		c.resetQueue()
 	}
@@ -115,56 +110,25 @@ func (c *Campaign) canRun(group *job.Job) bool {
 	return s != nil && s.Sequences == len(group.Sequences)
 }
 
-// elapsed needs the lock, as does widestGap.
-func (c *Campaign) elapsed() time.Duration {
-	switch {
-	case c.started.IsZero():
-		return 0
-	case c.ended.IsZero():
-		return time.Since(c.started)
-	}
-	return c.ended.Sub(c.started)
-}
-
+// widestGap needs the lock.
 func (c *Campaign) widestGap() time.Duration { return time.Duration(c.stretch) * c.threshold.Gap }
-
-// fail ends the campaign over an error that has no caller to go to.
-func (c *Campaign) fail(err error) {
-	if err != nil {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.failure = cmp.Or(c.failure, err)
-		c.stop()
-	}
-}
 
 // Run searches until a limit is reached or ctx ends.
 func (c *Campaign) Run(ctx context.Context) error {
-	searching, stop := context.WithCancel(ctx)
-	defer stop()
-	c.stop = stop
-	group, searching := errgroup.WithContext(searching)
 	ready := make(chan struct{})
+	tasks := []ledger.Task{func(ctx context.Context) error { return c.keepTime(ctx, ready) }}
 	for vm := range c.cfg.VMs {
-		group.Go(func() error { return c.serve(searching, vm, ready) })
+		tasks = append(tasks, func(ctx context.Context) error { return c.serve(ctx, vm, ready) })
 	}
-	group.Go(func() error { return c.keepTime(searching, ready) })
 	if c.cfg.Fleet != nil {
-		group.Go(func() error { c.trade(searching, ready); return nil })
+		tasks = append(tasks, func(ctx context.Context) error { c.trade(ctx, ready); return nil })
 	}
 	if c.cfg.Model != nil {
-		group.Go(func() error { c.cfg.Model.Run(searching); return nil })
+		tasks = append(tasks, func(ctx context.Context) error { c.cfg.Model.Run(ctx); return nil })
 	}
-	err := group.Wait()
-	if errors.Is(err, context.Canceled) {
-		err = nil
-	}
-	c.mu.Lock()
-	c.ended, err = time.Now(), cmp.Or(err, c.failure)
-	enough := c.cfg.Findings > 0 && len(c.stats.Findings) >= c.cfg.Findings
-	c.mu.Unlock()
+	err := c.ledger.Run(ctx, tasks...)
 	err = cmp.Or(err, c.checkpoint())
-	for more := enough && c.cfg.ReproShare > 0; more && err == nil && ctx.Err() == nil; {
+	for more := c.ledger.Totals().Enough(c.cfg.Limits) && c.cfg.ReproShare > 0; more && err == nil && ctx.Err() == nil; {
 		more, err = c.reproduce(ctx)
 	}
 	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
@@ -218,38 +182,28 @@ func (c *Campaign) begin(ctx context.Context, m *lab.Machine) error {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.started = time.Now(); c.cfg.Emulated() {
+	if c.ledger.Begin(); c.cfg.Emulated() {
 		c.stretch = emulatedStretch
 	}
 	return nil
 }
 
-// keepTime adjusts the threshold, saves the queue, and ends the campaign.
+// keepTime adjusts the threshold, and saves the queue.
 func (c *Campaign) keepTime(ctx context.Context, ready chan struct{}) error {
 	select {
 	case <-ready:
 	case <-ctx.Done():
 		return nil
 	}
-	if c.cfg.Duration > 0 {
-		defer time.AfterFunc(c.cfg.Duration, c.stop).Stop()
-	}
-	for ticks := time.Tick(thresholdPeriod); ; {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-ticks:
-		}
+	return c.ledger.Every(ctx, thresholdPeriod, func() error {
 		c.mu.Lock()
 		if q := &c.queue; !c.cfg.Off[AdaptiveThreshold] {
 			c.threshold.adjust(q.produced, q.consumed, q.pending)
 			q.produced, q.consumed = 0, 0
 		}
 		c.mu.Unlock()
-		if err := c.checkpoint(); err != nil {
-			return err
-		}
-	}
+		return c.checkpoint()
+	})
 }
 
 // checkpoint stores the seeds first, so that no pair is known whose seed is lost.
@@ -263,14 +217,14 @@ func (c *Campaign) checkpoint() error {
 	c.unsaved, c.unsettled = nil, nil
 	queue, err := c.save()
 	c.mu.Unlock()
-	if err = cmp.Or(err, c.record.AddInputs(texts, origins, time.Now())); err != nil {
+	if err = cmp.Or(err, c.ledger.Record.AddInputs(texts, origins, time.Now())); err != nil {
 		return err
 	}
-	if err := c.record.SetRaceQueue(queue); err != nil {
+	if err := c.ledger.Record.SetRaceQueue(queue); err != nil {
 		return err
 	}
 	for _, done := range settled {
 		done()
 	}
-	return c.record.SetEffort(c.Stats().Effort)
+	return c.ledger.Record.SetEffort(c.Stats().Effort)
 }

@@ -3,14 +3,12 @@ package race
 import (
 	"slices"
 	"strings"
-	"time"
 
-	"github.com/quern-fuzz/quern/internal/finding"
 	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/internal/ledger"
 	"github.com/quern-fuzz/quern/internal/race/breed"
 	"github.com/quern-fuzz/quern/internal/race/lab"
 	"github.com/quern-fuzz/quern/internal/race/model"
-	"github.com/quern-fuzz/quern/internal/store"
 	"github.com/quern-fuzz/quern/internal/userinput"
 	"github.com/quern-fuzz/quern/syzlang"
 )
@@ -65,6 +63,8 @@ func ParseFeatures(lists []string) (map[Feature]bool, error) {
 
 // Config says what a Campaign does.
 type Config struct {
+	// Programs counts the runs of both stages.
+	ledger.Terms
 	Subjects     []*breed.Subject
 	Descriptions *syzlang.Target
 	// NewVM returns a runner of one more VM. VMs of them run at a time.
@@ -74,29 +74,15 @@ type Config struct {
 	Emulated func() bool
 	Names    *lab.Names
 
-	Store   *store.Store
-	Lease   *store.Lease
-	Kernel  store.Kernel
-	Machine store.Machine
-
-	Seed uint64
-	// The limits; zero for none. Programs counts the runs of both stages.
-	Duration time.Duration
-	Programs uint64
-	Findings int
 	// ReproShare is the part of the time that reducing and replaying findings may take.
-	ReproShare   float64
-	Off          map[Feature]bool
-	Suppressions finding.Suppressions
+	ReproShare float64
+	Off        map[Feature]bool
 	// Fleet may be nil. Role is Inputs or Scheduling for a node that leaves the other stage to others.
 	Fleet Fleet
 	Role  Feature
 	// Model may be nil.
 	Model *model.Proposer
 
-	Note func(string)
-	// Found hears once of each finding, after it is stored.
-	Found func(f finding.Finding, report finding.Report, isNew bool)
 	// Ran, if set, sees every group of the input stage, one at a time.
 	Ran func(*job.Job)
 }

@@ -3,7 +3,6 @@ package race
 import (
 	"cmp"
 	"context"
-	"slices"
 	"time"
 
 	"github.com/quern-fuzz/quern/internal/finding"
@@ -52,7 +51,8 @@ func (c *Campaign) knownOf(f store.Finding) (*known, error) {
 	if err != nil || seen[0].Kernel.BuildID != c.cfg.Kernel.BuildID {
 		return nil, err
 	}
-	k := &known{id: f.ID, reduced: f.Reproduction.IsCurrent(), unfinished: f.Reproduction.State == store.Waiting && seen[0].Machine.Equal(c.cfg.Machine)}
+	k := &known{id: f.ID, reduced: f.Reproduction.IsCurrent()}
+	k.unfinished = f.Reproduction.State == store.Waiting && seen[0].Machine.Equal(c.cfg.Machine) && !c.cfg.Suppressions.Match(seen[0].Report)
 	if f.Reproduction.State != store.Failed {
 		k.worth = worthOf(f.Harm, true)
 	}
@@ -73,7 +73,7 @@ func (c *Campaign) file(ctx context.Context, m *lab.Machine, meeting lab.Meeting
 		return nil
 	}
 	title, report := meeting.Title(c.cfg.Names), c.cfg.Names.Describe(meeting)
-	if c.cfg.Suppressions.Match(finding.Report{Title: title, Text: report.Text(title)}) {
+	if c.ledger.Suppresses(finding.Report{Title: title, Text: report.Text(title)}) {
 		return nil
 	}
 	var err error
@@ -88,7 +88,7 @@ func (c *Campaign) file(ctx context.Context, m *lab.Machine, meeting lab.Meeting
 	// An experiment that the end of the campaign cut short is for the next to make.
 	f.Confirmed, f.unfiled = !postponed && ctx.Err() == nil, false
 	c.mu.Unlock()
-	c.announce(finding.New(finding.Race, title), finding.Report{Title: title, Text: report.Text(title)}, isNew)
+	c.ledger.Announce(finding.New(finding.Race, title), finding.Report{Title: title, Text: report.Text(title)}, isNew)
 	return nil
 }
 
@@ -113,33 +113,10 @@ func (c *Campaign) keep(meeting lab.Meeting, title string, report *finding.RaceR
 	return isNew, false, err
 }
 
-func (c *Campaign) announce(f finding.Finding, report finding.Report, isNew bool) {
-	c.mu.Lock()
-	first := !slices.ContainsFunc(c.stats.Findings, func(o Found) bool { return o.Finding == f })
-	if first {
-		c.stats.Findings = append(c.stats.Findings, Found{f, c.elapsed().Seconds()})
-	}
-	if c.cfg.Findings > 0 && len(c.stats.Findings) >= c.cfg.Findings {
-		c.stop()
-	}
-	c.mu.Unlock()
-	if first {
-		c.cfg.Found(f, report, isNew)
-	}
-}
-
 // fileCrash stores what the kernel reports by itself, with or without a schedule.
 func (c *Campaign) fileCrash(o *job.Outage) {
-	seen, crashed := store.NewSighting(o, c.cfg.Kernel, c.cfg.Machine, time.Now())
-	if !crashed {
-		c.cfg.Note("A VM went down: " + o.Detail)
-	}
-	if !crashed || c.cfg.Suppressions.Match(seen.Report) {
-		return
-	}
-	f, isNew, err := c.cfg.Store.AddSighting(seen)
-	if c.fail(err); err == nil {
-		c.announce(f, seen.Report, isNew)
+	if seen, crashed := c.ledger.Lost(o); crashed {
+		c.ledger.Fail(c.ledger.File(seen))
 	}
 }
 

@@ -45,7 +45,7 @@ func (s *seed) score() float64 {
 }
 
 func (c *Campaign) loadSeeds() error {
-	corpus, err := c.record.Corpus()
+	corpus, err := c.ledger.Record.Corpus()
 	if err != nil {
 		return err
 	}

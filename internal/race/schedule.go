@@ -109,7 +109,7 @@ func (w *worker) attempt(ctx context.Context, m *lab.Machine, t *task) ([]lab.Ve
 	verdicts, meetings, err := a.Run(ctx, m)
 	// What has met is filed even as the campaign ends.
 	for _, meeting := range meetings {
-		w.fail(w.file(ctx, m, meeting))
+		w.ledger.Fail(w.file(ctx, m, meeting))
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()

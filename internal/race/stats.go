@@ -7,26 +7,17 @@ import (
 	"time"
 
 	"github.com/quern-fuzz/quern/internal/calls"
-	"github.com/quern-fuzz/quern/internal/finding"
+	"github.com/quern-fuzz/quern/internal/ledger"
 	"github.com/quern-fuzz/quern/internal/race/lab"
 	"github.com/quern-fuzz/quern/internal/race/model"
 	"github.com/quern-fuzz/quern/internal/status"
-	"github.com/quern-fuzz/quern/internal/store"
 )
-
-// Found is a finding of this campaign.
-type Found struct {
-	finding.Finding
-	// Seconds is when it was first seen.
-	Seconds float64 `json:"seconds"`
-}
 
 // Stats is how a campaign is going.
 type Stats struct {
-	store.Effort
-	Blocks   int     `json:"blocks"`
-	Corpus   int     `json:"corpus"`
-	Findings []Found `json:"findings"`
+	ledger.Totals
+	Blocks int `json:"blocks"`
+	Corpus int `json:"corpus"`
 	// Groups are the runs of the input stage, and Attempts those of the scheduling stage.
 	Groups   uint64 `json:"groups"`
 	Attempts uint64 `json:"attempts"`
@@ -71,8 +62,8 @@ func (c *Campaign) Stats() Stats {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s := c.stats
-	s.Findings, s.Matches, s.Time = slices.Clone(s.Findings), maps.Clone(s.Matches), maps.Clone(s.Time)
-	s.Seconds, s.Blocks, s.Corpus = c.elapsed().Seconds(), len(c.covered), len(c.seeds)
+	s.Totals, s.Matches, s.Time = c.ledger.Totals(), maps.Clone(s.Matches), maps.Clone(s.Time)
+	s.Blocks, s.Corpus = len(c.covered), len(c.seeds)
 	s.Pending, s.Refused, s.ThresholdMillis = c.queue.pending, c.queue.refused, float64(c.widestGap())/float64(time.Millisecond)
 	for _, f := range c.queue.families {
 		if len(f.Stacks) > 0 || f.Confirmed {
@@ -107,7 +98,7 @@ func (c *Campaign) Queue(most int) []status.Queued {
 func (c *Campaign) Choices() (all []*calls.Choice) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.started.IsZero() {
+	if c.ledger.Elapsed() == 0 {
 		return nil
 	}
 	for _, s := range c.cfg.Subjects {
@@ -119,12 +110,9 @@ func (c *Campaign) Choices() (all []*calls.Choice) {
 // count needs the lock.
 func (c *Campaign) count(t lab.Trial) {
 	s, log := &c.stats, t.Accesses
-	s.Programs, s.Calls = s.Programs+1, s.Calls+uint64(len(t.Calls))
+	c.ledger.Ran(1, uint64(len(t.Calls)))
 	s.Accesses, s.Dropped, s.Thinned = s.Accesses+uint64(len(log.Accesses)), s.Dropped+uint64(log.Dropped), s.Thinned+uint64(log.Thinned)
 	if log.Dropped > 0 {
 		s.FullLogs++
-	}
-	if c.cfg.Programs > 0 && s.Programs >= c.cfg.Programs {
-		c.stop()
 	}
 }

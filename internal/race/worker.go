@@ -36,7 +36,7 @@ func (c *Campaign) charge(a activity, took time.Duration) {
 func (w *worker) step(ctx context.Context) error {
 	role := w.role()
 	w.mu.Lock()
-	off, spent, total := w.cfg.Off, w.stats.Time, w.elapsed().Seconds()*float64(w.cfg.VMs)
+	off, spent, total := w.cfg.Off, w.stats.Time, w.ledger.Elapsed().Seconds()*float64(w.cfg.VMs)
 	mayMake := !off[Inputs] && role != Scheduling
 	maySchedule := !off[Scheduling] && role != Inputs && (w.schedules || !mayMake)
 	inTurn := !mayMake || !w.inputs || w.queue.isCrowded() || w.credit > 0
@@ -65,7 +65,7 @@ func (w *worker) step(ctx context.Context) error {
 	}
 	w.mu.Lock()
 	if w.queue.pending == 0 && w.cfg.Fleet == nil {
-		w.stop() // nothing makes inputs, and all is done
+		w.ledger.End() // nothing makes inputs, and all is done
 	}
 	w.mu.Unlock()
 	time.Sleep(idleNap)

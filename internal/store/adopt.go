@@ -76,8 +76,6 @@ func (s *Store) Adopt(from Foreign, ownBuildID string) (f finding.Finding, isNew
 		} else {
 			w.addSighting(from.Kind, seen)
 		}
-		// One whose history was too large to send must not pass for the quickest to replay.
-		w.exec(`UPDATE sightings SET flaws = flaws | ? WHERE id = (SELECT max(id) FROM sightings WHERE finding = ?) AND length(history) = 0`, otherTitleFlaw, f.ID)
 		w.exec(`UPDATE findings SET count = count - 1 WHERE id = ?`, f.ID)
 		w.setTally(f.ID, from.Node, 1, seen.Seen)
 	})

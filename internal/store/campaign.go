@@ -9,7 +9,6 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/quern-fuzz/quern/internal/cover"
-	"github.com/quern-fuzz/quern/internal/finding"
 	"github.com/quern-fuzz/quern/internal/kernel"
 )
 
@@ -95,14 +94,6 @@ func (l *Lease) Begin(k Kernel, seed uint64, now time.Time) (*Campaign, error) {
 
 // Corpus returns the stored inputs, and what they are known to do on the campaign's kernel.
 func (c *Campaign) Corpus() (*Corpus, error) { return c.store.corpus(c.kind, c.kernel, c.Signal) }
-
-// AddSighting is Store.AddSighting.
-func (c *Campaign) AddSighting(seen Sighting) (f finding.Finding, isNew bool, err error) {
-	return c.store.AddSighting(seen)
-}
-
-// Reproduction is Store.Reproduction.
-func (c *Campaign) Reproduction(id string) (Reproduction, error) { return c.store.Reproduction(id) }
 
 // Effort is how much was run.
 type Effort struct {

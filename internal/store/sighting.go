@@ -12,7 +12,7 @@ import (
 )
 
 // keptSightings bounds the evidence of one finding on one kernel. Those with the fewest flaws stay,
-// and of those the shortest histories, since they are the quickest to replay.
+// and of those the shortest histories, since they are the quickest to replay. One without any comes last.
 const keptSightings = 3
 
 const (
@@ -51,6 +51,11 @@ type Sighting struct {
 	Program, Log []byte
 	// History is as job.History packs it.
 	History []byte
+}
+
+// On reports whether it was seen on such a VM.
+func (s Sighting) On(k Kernel, m Machine) bool {
+	return s.Kernel.BuildID == k.BuildID && s.Machine.Equal(m)
 }
 
 // NewSighting returns the sighting of the crash that brought a VM down, if the kernel is to blame.
@@ -102,7 +107,7 @@ func (w *writer) addSighting(kind finding.Kind, seen Sighting) (f finding.Findin
 	w.exec(`INSERT INTO sightings VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)`, f.ID, kernel, seen.Seen.Unix(),
 		inJSON(&seen.Report), inJSON(&seen.Machine), flaws, blob(seen.Program), blob(seen.Log), blob(seen.History))
 	w.exec(`DELETE FROM sightings WHERE id IN (SELECT id FROM sightings WHERE finding = ? AND kernel = ?
-			ORDER BY flaws, length(history), id LIMIT -1 OFFSET ?)`, f.ID, kernel, keptSightings)
+			ORDER BY flaws, length(history) = 0, length(history), id LIMIT -1 OFFSET ?)`, f.ID, kernel, keptSightings)
 	return f, isNew
 }
 
@@ -120,7 +125,7 @@ func (s *Store) Sightings(id string) ([]Sighting, error) {
 	}, `SELECT seen, report, machine, program, log, history, build_id, release, dir, config
 		FROM sightings JOIN kernels ON build_id = kernel
 		WHERE finding = ?1 AND kernel = (SELECT kernel FROM sightings WHERE finding = ?1 ORDER BY id DESC LIMIT 1)
-		ORDER BY flaws, length(history), id`, id)
+		ORDER BY flaws, length(history) = 0, length(history), id`, id)
 	if err == nil && len(all) == 0 {
 		err = s.explain(sql.ErrNoRows)
 	}

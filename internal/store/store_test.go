@@ -223,7 +223,7 @@ func TestFullDiskLosesNothing(t *testing.T) {
 	c := &Campaign{Lease: &Lease{store: s, kind: Fuzz}, kernel: oldKernel.BuildID}
 	must(s.db.Exec("PRAGMA max_page_count = 1"))
 	_, claimErr := c.AddClaim(Claim{Text: bytes.Repeat(first, 1<<14)}, noon)
-	_, _, sightingErr := c.AddSighting(Sighting{Kernel: oldKernel, Report: report, Log: make([]byte, 1<<17)})
+	_, _, sightingErr := s.AddSighting(Sighting{Kernel: oldKernel, Report: report, Log: make([]byte, 1<<17)})
 	for _, err := range []error{claimErr, sightingErr} {
 		if err == nil || userinput.IsBad(err) || !strings.Contains(err.Error(), "disk full") || !strings.Contains(err.Error(), dir) {
 			t.Errorf("got %v", err)
@@ -286,4 +286,18 @@ func FuzzEncodings(f *testing.F) {
 			t.Error("a tally does not round-trip")
 		}
 	})
+}
+
+func TestASightingWithoutHistoryDisplacesNone(t *testing.T) {
+	s := must(Create(t.TempDir()))
+	defer s.Close()
+	var id string
+	for _, history := range []string{"", "long one", "", "", "short"} {
+		f, _, err := s.AddSighting(Sighting{Kernel: oldKernel, Report: report, History: []byte(history)})
+		check(t, err)
+		id = f.ID
+	}
+	if seen := must(s.Sightings(id)); len(seen) != keptSightings || string(seen[0].History) != "short" || string(seen[1].History) != "long one" {
+		t.Errorf("got %+v", seen)
+	}
 }

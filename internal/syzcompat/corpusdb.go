@@ -10,9 +10,9 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"slices"
 
+	"github.com/google/renameio/v2"
 	"github.com/klauspost/compress/flate"
 
 	"github.com/quern-fuzz/quern/internal/userinput"
@@ -248,15 +248,11 @@ func (u *unpacker) inflate(packed []byte) ([]byte, error) {
 
 // WriteCorpus writes a corpus.db. What was at the path stays until the new file is whole.
 func WriteCorpus(path string, programs [][]byte) error {
-	f, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*")
-	if err != nil {
+	var file bytes.Buffer
+	if err := encodeCorpus(&file, programs); err != nil {
 		return err
 	}
-	defer func() { _ = os.Remove(f.Name()) }() // it is gone once it has been renamed
-	if err := errors.Join(encodeCorpus(f, programs), f.Chmod(0o644), f.Sync(), f.Close()); err != nil {
-		return err
-	}
-	return os.Rename(f.Name(), path)
+	return renameio.WriteFile(path, file.Bytes(), 0o644)
 }
 
 func encodeCorpus(to io.Writer, programs [][]byte) error {

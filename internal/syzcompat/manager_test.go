@@ -40,7 +40,7 @@ func TestManagerConfig(t *testing.T) {
 	write(t, dir, "syz/sys/linux/sys.txt", "")
 	want := config.Config{
 		Kernel: "/src/linux", Workdir: filepath.Join(dir, "work/quern"), ManagerCorpus: filepath.Join(dir, "work/corpus.db"),
-		Descriptions: []string{filepath.Join(dir, "syz/sys/linux")}, VMs: 4, Sandbox: "namespace", ReproShare: new(0.0),
+		Descriptions: []string{filepath.Join(dir, "syz/sys/linux")}, VMs: 4, HTTP: "56741", Sandbox: "namespace", ReproShare: new(0.0),
 		Calls: []string{"open", "ioctl$TUN*"}, SkipCalls: []string{"mount"}, Suppress: []string{"a # b", "c"},
 		VM: config.VM{Accel: "tcg", CPUs: 2, MemoryMB: 2048, Cmdline: "net.ifnames=0 rodata=n", Devices: []string{"edu"}},
 	}

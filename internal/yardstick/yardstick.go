@@ -6,13 +6,14 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"embed"
-	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/google/renameio/v2"
 
 	"github.com/quern-fuzz/quern/internal/cachedir"
 	"github.com/quern-fuzz/quern/internal/kernel"
@@ -106,25 +107,9 @@ func specWith(patch []byte) (kernel.Spec, error) {
 	}
 	path := filepath.Join(dir, "planted.patch")
 	if old, err := os.ReadFile(path); err != nil || !bytes.Equal(old, patch) {
-		if err := writePatch(path, patch); err != nil {
+		if err := renameio.WriteFile(path, patch, 0o644); err != nil {
 			return kernel.Spec{}, fmt.Errorf("cannot write the patch of planted bugs: %w", err)
 		}
 	}
 	return kernel.Spec{Patches: []string{path}}, nil
-}
-
-// writePatch renames the file into place, since another process may be reading it.
-func writePatch(path string, patch []byte) error {
-	f, err := os.CreateTemp(filepath.Dir(path), "partial-*")
-	if err != nil {
-		return err
-	}
-	_, err = f.Write(patch)
-	if err = errors.Join(err, f.Close()); err == nil {
-		err = os.Rename(f.Name(), path)
-	}
-	if err != nil {
-		return errors.Join(err, os.Remove(f.Name()))
-	}
-	return nil
 }

@@ -14,6 +14,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/google/renameio/v2"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/quern-fuzz/quern/internal/bench"
@@ -239,11 +240,7 @@ func (c *comparison) run(ctx context.Context, arm Arm, seed uint) (*Run, error) 
 	}
 	o.Note(fmt.Sprintf("Seed %d reached %d blocks in %.0f s", seed, run.Series[len(run.Series)-1].Blocks, run.Seconds))
 	text, _ := json.Marshal(run) // numbers and names cannot fail
-	path := c.file(arm, seed)
-	if err := os.WriteFile(path+".new", text, 0o644); err != nil {
-		return nil, err
-	}
-	return run, os.Rename(path+".new", path)
+	return run, renameio.WriteFile(c.file(arm, seed), text, 0o644)
 }
 
 // replay fills in the blocks of the series, with the planted bugs off. moments has that of each input.

@@ -23,6 +23,7 @@ import (
 	"github.com/quern-fuzz/quern/internal/cover"
 	"github.com/quern-fuzz/quern/internal/job"
 	"github.com/quern-fuzz/quern/internal/kernel"
+	"github.com/quern-fuzz/quern/internal/ledger"
 	"github.com/quern-fuzz/quern/internal/syzcompat"
 	"github.com/quern-fuzz/quern/internal/userinput"
 	"github.com/quern-fuzz/quern/internal/vm"
@@ -89,7 +90,7 @@ func options(t *testing.T, more string) Options {
 		# A comment.
 		"vm": {"count": 8, "snapshot": false, "cmdline": "rw"} %s}`, dir, dir, more))
 	return Options{
-		Manager: got(syzcompat.LoadManager(file)), Target: builtin(), Campaign: campaign.Config{Target: builtin(), Now: time.Now},
+		Manager: got(syzcompat.LoadManager(file)), Target: builtin(), Campaign: campaign.Config{Target: builtin(), Terms: ledger.Terms{Now: time.Now}},
 		VM:    vm.Config{Kernel: &kernel.Kernel{BuildID: "1", Vmlinux: "/k/vmlinux", Image: "/k/bzImage"}},
 		Label: "quern", Seeds: []uint{1}, PeerRuns: 1, Duration: time.Second, PeerDuration: time.Second, Out: t.TempDir(), Note: func(string) {},
 	}

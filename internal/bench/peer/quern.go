@@ -12,6 +12,7 @@ import (
 	"github.com/quern-fuzz/quern/internal/calls"
 	"github.com/quern-fuzz/quern/internal/campaign"
 	"github.com/quern-fuzz/quern/internal/fuzz"
+	"github.com/quern-fuzz/quern/internal/ledger"
 	"github.com/quern-fuzz/quern/internal/store"
 )
 
@@ -43,7 +44,7 @@ func (r *recorder) Kept(hash string, _ int) {
 	}
 }
 
-func (r *recorder) Found(f campaign.Found) {
+func (r *recorder) Found(f ledger.Found) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if !slices.ContainsFunc(r.bugs, func(b Bug) bool { return b.Title == f.Report.Title }) {

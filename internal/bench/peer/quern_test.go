@@ -6,6 +6,7 @@ import (
 
 	"github.com/quern-fuzz/quern/internal/campaign"
 	"github.com/quern-fuzz/quern/internal/finding"
+	"github.com/quern-fuzz/quern/internal/ledger"
 	"github.com/quern-fuzz/quern/internal/store"
 )
 
@@ -15,7 +16,7 @@ func TestQuernsInputsAndBugsCountFromTheirFirstTime(t *testing.T) {
 	for _, name := range []string{"b", "a", "b", "given"} {
 		now.Seconds++
 		rec.Kept(name, 1)
-		rec.Found(campaign.Found{Report: finding.Report{Title: name}})
+		rec.Found(ledger.Found{Report: finding.Report{Title: name}})
 	}
 	stored := &store.Corpus{}
 	for _, name := range []string{"given", "a", "never kept", "b"} {

@@ -7,6 +7,8 @@ import (
 	"io"
 	"strings"
 	"text/tabwriter"
+
+	"github.com/google/renameio/v2"
 )
 
 // The table has this many directories. The JSON has all.
@@ -21,8 +23,8 @@ func (r *Result) save(stem string) error {
 	var table, plot, functions bytes.Buffer
 	r.WriteTable(&table)
 	r.writeFunctions(&functions)
-	return errors.Join(r.writePlot(&plot), writeFile(r.Files[0], table.Bytes()), writeFile(r.Files[1], plot.Bytes()),
-		writeFile(r.Files[2], functions.Bytes()), writeJSON(r.Files[3], r))
+	return errors.Join(r.writePlot(&plot), renameio.WriteFile(r.Files[0], table.Bytes(), 0o644), renameio.WriteFile(r.Files[1], plot.Bytes(), 0o644),
+		renameio.WriteFile(r.Files[2], functions.Bytes(), 0o644), writeJSON(r.Files[3], r))
 }
 
 // WriteTable writes the result for people.

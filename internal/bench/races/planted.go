@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/quern-fuzz/quern/internal/finding"
-	"github.com/quern-fuzz/quern/internal/race"
+	"github.com/quern-fuzz/quern/internal/ledger"
 	"github.com/quern-fuzz/quern/internal/race/lab"
 	"github.com/quern-fuzz/quern/internal/store"
 	"github.com/quern-fuzz/quern/internal/yardstick"
@@ -61,7 +61,7 @@ func RunPlanted(ctx context.Context, o Options) (*Planted, error) {
 		}
 		for _, r := range yardstick.Races() {
 			one := PlantedRace{Name: r.Name, Class: r.Class, Seed: seed, Expected: r.Harm}
-			if i := slices.IndexFunc(run.Stats.Findings, func(f race.Found) bool { return f.Title == r.Title }); i >= 0 {
+			if i := slices.IndexFunc(run.Stats.Findings, func(f ledger.Found) bool { return f.Title == r.Title }); i >= 0 {
 				one.Found, one.Seconds = true, run.Stats.Findings[i].Seconds
 				one.Replay = replays[slices.IndexFunc(replays, func(replay Replay) bool { return replay.Title == r.Title })]
 			}

@@ -10,6 +10,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/google/renameio/v2"
+
 	"github.com/quern-fuzz/quern/internal/finding"
 	"github.com/quern-fuzz/quern/internal/fuzz"
 	"github.com/quern-fuzz/quern/internal/race"
@@ -85,7 +87,6 @@ func (o Options) workdir(name string, seed uint) string {
 // campaign searches in a work directory.
 func (o Options) campaign(ctx context.Context, dir string, seed uint, cfg race.Config) (r *Run, err error) {
 	cfg.Seed = uint64(seed)
-	cfg.Found = func(finding.Finding, finding.Report, bool) {}
 	if cfg.Subjects, err = breed.NewSubjects(o.Targets, cfg.Descriptions, o.Sequences); err != nil {
 		return nil, err
 	}
@@ -141,7 +142,7 @@ func (o Options) once(ctx context.Context, name string, seed uint, run func(dir 
 	if err != nil {
 		return nil, err
 	}
-	return s.Run, os.WriteFile(result, text, 0o644)
+	return s.Run, renameio.WriteFile(result, text, 0o644)
 }
 
 // markFile tells a directory that a measurement made from one that is the user's.

@@ -16,6 +16,7 @@ import (
 	"github.com/quern-fuzz/quern/internal/finding"
 	"github.com/quern-fuzz/quern/internal/fuzz"
 	"github.com/quern-fuzz/quern/internal/job"
+	"github.com/quern-fuzz/quern/internal/ledger"
 	"github.com/quern-fuzz/quern/internal/store"
 	"github.com/quern-fuzz/quern/internal/vm"
 )
@@ -77,7 +78,11 @@ func (o Options) campaign(ctx context.Context, found func(*hunt.Hunt, finding.Fi
 	}
 	defer cfg.Lease.Close()
 	var h *fuzz.Hunt
-	cfg.Found = func(f finding.Finding, _ finding.Report, _ bool) { found(h.Hunt, f) }
+	cfg.Found = func(f ledger.Found) {
+		if f.First {
+			found(h.Hunt, f.Finding)
+		}
+	}
 	if h, err = fuzz.NewHunt(ctx, cfg, o.VM, nil); err == nil {
 		err = h.Run(ctx)
 	}

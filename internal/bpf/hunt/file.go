@@ -2,7 +2,6 @@ package hunt
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/quern-fuzz/quern/internal/bpf/interp"
@@ -42,9 +41,9 @@ func (w *worker) file(ctx context.Context, c writeup.Case) error {
 		return nil
 	}
 	start := time.Now()
-	if seen, err := w.Store.Sightings(f.ID); err == nil && seen[0].Kernel.BuildID == w.Kernel.BuildID && seen[0].Machine.Equal(w.Machine) {
+	if seen, err := w.Store.Sightings(f.ID); err == nil && seen[0].On(w.Kernel, w.Machine) {
 		w.takeUp(f)
-		w.announce(f, seen[0].Report, false)
+		w.ledger.Announce(f, seen[0].Report, false)
 		return nil
 	}
 	// The cause of a rejection is a guess, which the shortest program that is rejected alike may overturn.
@@ -65,7 +64,7 @@ func (w *worker) file(ctx context.Context, c writeup.Case) error {
 }
 
 func (h *Hunt) isSuppressed(c writeup.Case) bool {
-	return h.Suppressions.Match(finding.Report{Title: c.Title, Text: c.Detail})
+	return h.ledger.Suppresses(finding.Report{Title: c.Title, Text: c.Detail})
 }
 
 // putDown leaves a finding for the next case of it.
@@ -114,8 +113,8 @@ func (w *worker) minimize(ctx context.Context, c writeup.Case, same func(Test) b
 // each step would take a boot.
 func (h *Hunt) fileCrashes(outages []*job.Outage, t trial.Trial) error {
 	for _, o := range outages {
-		seen, crashed := store.NewSighting(o, h.Kernel, h.Machine, time.Now())
-		if !crashed || h.Suppressions.Match(seen.Report) || !h.takeUp(finding.New(finding.Crash, seen.Report.Title)) {
+		seen, crashed := h.ledger.Lost(o)
+		if !crashed || h.ledger.Suppresses(seen.Report) {
 			continue
 		}
 		// No description but the trial's own can read the history.
@@ -149,20 +148,7 @@ func (h *Hunt) keep(c writeup.Case, seen store.Sighting, took time.Duration) err
 		_, err = h.Store.SetReproduction(f.ID, made)
 	}
 	if err == nil {
-		h.announce(f, seen.Report, isNew)
+		h.ledger.Announce(f, seen.Report, isNew)
 	}
 	return err
-}
-
-func (h *Hunt) announce(f finding.Finding, report finding.Report, isNew bool) {
-	h.mu.Lock()
-	if !slices.Contains(h.stats.Findings, f) {
-		h.stats.Findings = append(slices.Clip(h.stats.Findings), f)
-	}
-	grave := slices.DeleteFunc(slices.Clone(h.stats.Findings), func(f finding.Finding) bool { return f.Kind == finding.Imprecise })
-	if h.Findings > 0 && len(grave) >= h.Findings {
-		h.end()
-	}
-	h.mu.Unlock()
-	h.Found(f, report, isNew)
 }

@@ -5,7 +5,6 @@ package hunt
 import (
 	"cmp"
 	"context"
-	"errors"
 	"maps"
 	"sync"
 	"time"
@@ -18,30 +17,18 @@ import (
 	"github.com/quern-fuzz/quern/internal/cover"
 	"github.com/quern-fuzz/quern/internal/finding"
 	"github.com/quern-fuzz/quern/internal/job"
-	"github.com/quern-fuzz/quern/internal/store"
+	"github.com/quern-fuzz/quern/internal/ledger"
 )
 
 // Config says what a Hunt does.
 type Config struct {
+	ledger.Terms
 	Runner job.Runner
 	VMs    int
 	// Verifier has the blocks that guide the search. If it is empty, all do.
 	Verifier cover.Set[cover.Block]
-	Store    *store.Store
-	Lease    *store.Lease
-	Kernel   store.Kernel
-	Machine  store.Machine
 	Solver   string
 	Sampling bool
-	Seed     uint64
-	// The limits; zero for none. Findings counts those of soundness and crashes.
-	Duration     time.Duration
-	Programs     uint64
-	Findings     int
-	Suppressions finding.Suppressions
-	Note         func(string)
-	// Found hears of each finding once, when it has been stored.
-	Found func(f finding.Finding, report finding.Report, isNew bool)
 	// Suspects, if set, has the trials in which a Solver has found something. Solvers names the queue of those, if they are to judge.
 	Suspects Queue
 	Solvers  string
@@ -80,7 +67,7 @@ func (s *Stages) add(o Stages) {
 
 // Stats are a hunt's figures so far. Calls counts loads, those of minimization too.
 type Stats struct {
-	store.Effort
+	ledger.Totals
 	// Verdicts are the programs on which both sides have spoken, and Unknown all others.
 	Verdicts uint64 `json:"verdicts"`
 	Unknown  uint64 `json:"unknown"`
@@ -93,11 +80,9 @@ type Stats struct {
 	Corpus         int                      `json:"corpus"`
 	Stages         Stages                   `json:"stage_seconds"`
 	SolverRestarts int                      `json:"solver_restarts"`
-	Findings       []finding.Finding        `json:"findings"`
 }
 
 func (s *Stats) add(t Test) {
-	s.Programs++
 	s.Outcomes[t.Outcome]++
 	s.Stages.add(t.Stages)
 	if t.Outcome == NoVerdict || t.Outcome == judge.Undecided {
@@ -124,85 +109,58 @@ const (
 // Hunt is one campaign.
 type Hunt struct {
 	Config
-	campaign *store.Campaign
-	corpus   *corpus
-	// ended is closed at a limit. Workers then finish what they have.
-	ended chan struct{}
-	end   func()
+	ledger *ledger.Ledger
+	corpus *corpus
 
-	mu      sync.Mutex
-	stats   Stats
-	started time.Time
-	stopped bool
-	drawn   uint64
-	// repeats has each finding that a worker has taken up, with the times that are not yet stored.
+	mu    sync.Mutex
+	stats Stats
+	drawn uint64
+	// repeats has each finding but crashes that a worker has taken up, with the times that are not yet stored.
 	repeats   map[finding.Finding]int
 	regrouped map[finding.Finding]int
 }
 
 // New records the start of a campaign, and starts no VM.
 func New(cfg Config) (*Hunt, error) {
-	h := &Hunt{Config: cfg, ended: make(chan struct{}), repeats: map[finding.Finding]int{}, regrouped: map[finding.Finding]int{}}
-	h.end = sync.OnceFunc(func() { close(h.ended) })
-	h.stats = Stats{Outcomes: map[judge.Outcome]uint64{}, Findings: []finding.Finding{}, VerifierBlocks: len(cfg.Verifier)}
+	h := &Hunt{Config: cfg, repeats: map[finding.Finding]int{}, regrouped: map[finding.Finding]int{}}
+	h.stats = Stats{Outcomes: map[judge.Outcome]uint64{}, VerifierBlocks: len(cfg.Verifier)}
 	var err error
-	if h.campaign, err = cfg.Lease.Begin(cfg.Kernel, cfg.Seed, time.Now()); err != nil {
+	if h.ledger, err = ledger.Open(cfg.Terms); err != nil {
 		return nil, err
 	}
-	h.corpus, err = loadCorpus(h.campaign, cfg.Verifier)
+	// A finding that is being made short is worth the wait.
+	h.ledger.Drains = true
+	h.corpus, err = loadCorpus(h.ledger.Record, cfg.Verifier)
 	return h, err
 }
 
 // Run hunts until a limit is reached or ctx ends, which is no error.
 func (h *Hunt) Run(ctx context.Context) error {
-	err := job.Serve(ctx, h.Runner, func(ctx context.Context, session *job.Session) error {
-		if err := trial.Probe(ctx, session); err != nil {
-			return err
-		}
-		h.mu.Lock()
-		h.started = time.Now()
-		h.mu.Unlock()
-		if h.Duration > 0 {
-			defer time.AfterFunc(h.Duration, h.end).Stop()
-		}
-		group, ctx := errgroup.WithContext(ctx)
-		for n := range workersPerVM * h.VMs {
-			group.Go(func() error { return h.work(ctx, session, uint64(n)) })
-		}
-		group.Go(func() error { return h.checkpoints(ctx) })
-		return group.Wait()
-	})
-	stats := h.Stats()
-	h.mu.Lock()
-	h.stats.Seconds, h.stopped = stats.Seconds, true
-	h.mu.Unlock()
-	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
-		err = nil
-	}
+	err := h.ledger.Run(ctx, func(ctx context.Context) error { return job.Serve(ctx, h.Runner, h.conduct) })
 	return cmp.Or(err, h.checkpoint())
 }
 
-func (h *Hunt) checkpoints(ctx context.Context) error {
-	for ticks := time.Tick(checkpointEvery); ; {
-		select {
-		case <-ticks:
-			if err := h.checkpoint(); err != nil {
-				return err
-			}
-		case <-h.ended:
-			return nil
-		case <-ctx.Done():
-			return nil
-		}
+func (h *Hunt) conduct(ctx context.Context, session *job.Session) error {
+	if err := trial.Probe(ctx, session); err != nil {
+		return err
 	}
+	h.ledger.Begin()
+	group, ctx := errgroup.WithContext(ctx)
+	for n := range workersPerVM * h.VMs {
+		group.Go(func() error { return h.work(ctx, session, uint64(n)) })
+	}
+	group.Go(func() error { return h.ledger.Every(ctx, checkpointEvery, h.checkpoint) })
+	return group.Wait()
 }
 
 func (h *Hunt) checkpoint() error {
 	stats := h.Stats()
 	for _, f := range stats.Findings {
 		h.mu.Lock()
-		times := h.repeats[f]
-		h.repeats[f] = 0
+		times := h.repeats[f.Finding]
+		if times > 0 {
+			h.repeats[f.Finding] = 0
+		}
 		h.mu.Unlock()
 		if times == 0 {
 			continue
@@ -211,7 +169,7 @@ func (h *Hunt) checkpoint() error {
 			return err
 		}
 	}
-	return h.campaign.SetEffort(stats.Effort)
+	return h.ledger.Record.SetEffort(stats.Effort)
 }
 
 // Stats may be called at any time.
@@ -219,10 +177,8 @@ func (h *Hunt) Stats() Stats {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	stats := h.stats
-	stats.Outcomes = maps.Clone(stats.Outcomes)
-	if stats.Corpus, stats.Blocks = h.corpus.size(); !h.started.IsZero() && !h.stopped {
-		stats.Seconds = time.Since(h.started).Seconds()
-	}
+	stats.Totals, stats.Outcomes = h.ledger.Totals(), maps.Clone(stats.Outcomes)
+	stats.Corpus, stats.Blocks = h.corpus.size()
 	return stats
 }
 
@@ -231,10 +187,10 @@ func (h *Hunt) draw() (uint64, bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.drawn++; h.Programs > 0 && h.drawn > h.Programs {
-		h.end()
+		h.ledger.End()
 	}
 	select {
-	case <-h.ended:
+	case <-h.ledger.Ended():
 		return 0, false
 	default:
 		return h.drawn, true
@@ -244,11 +200,12 @@ func (h *Hunt) draw() (uint64, bool) {
 func (h *Hunt) record(t Test, restarts int) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	h.ledger.Ran(1, 0)
 	h.stats.add(t)
 	h.stats.SolverRestarts += restarts
 	if h.Observe != nil {
 		_, t.Blocks = h.corpus.size()
-		t.Seconds = time.Since(h.started).Seconds()
+		t.Seconds = h.ledger.Elapsed().Seconds()
 		h.Observe(t)
 	}
 }

@@ -1,6 +1,7 @@
 package hunt
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -8,12 +9,11 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/quern-fuzz/quern/internal/bpf/judge"
 	"github.com/quern-fuzz/quern/internal/bpf/oracle"
 	"github.com/quern-fuzz/quern/internal/bpf/smt"
 	"github.com/quern-fuzz/quern/internal/finding"
+	"github.com/quern-fuzz/quern/internal/ledger"
 )
 
 // A title goes back to a kernel's nodes no more often than this, since common ones come many times a second.
@@ -21,38 +21,31 @@ const suspectEvery = 20 * time.Second
 
 // Solver is a hunt without VMs, which judges the trials of other nodes.
 type Solver struct {
-	// Of the Config it uses the solver, the seed, the limits and the suppressions. VMs is how many judge at a time.
 	Config
-	Jobs Queue
+	Jobs   Queue
+	ledger *ledger.Ledger
 
-	mu             sync.Mutex
-	stats          Stats
-	started, ended time.Time
-	sent           map[[2]string]time.Time
+	mu    sync.Mutex
+	stats Stats
+	sent  map[[2]string]time.Time
+}
+
+// NewSolver uses no Runner. VMs is how many judge at a time.
+func NewSolver(cfg Config, jobs Queue) (*Solver, error) {
+	l, err := ledger.Open(cfg.Terms)
+	return &Solver{Config: cfg, Jobs: jobs, ledger: l, sent: map[[2]string]time.Time{}, stats: Stats{Outcomes: map[judge.Outcome]uint64{}}}, err
 }
 
 // Run judges until a limit is reached or ctx ends, which is no error.
 func (s *Solver) Run(ctx context.Context) error {
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	if s.Duration > 0 {
-		defer time.AfterFunc(s.Duration, stop).Stop()
-	}
-	s.mu.Lock()
-	s.started, s.sent, s.stats.Outcomes = time.Now(), map[[2]string]time.Time{}, map[judge.Outcome]uint64{}
-	s.mu.Unlock()
-	var group errgroup.Group
+	checkpoint := func() error { return s.ledger.Record.SetEffort(s.ledger.Totals().Effort) }
+	tasks := []ledger.Task{func(ctx context.Context) error { return s.ledger.Every(ctx, checkpointEvery, checkpoint) }}
 	for n := range s.VMs {
-		group.Go(func() error {
-			defer stop()
-			return s.work(ctx, uint64(n))
-		})
+		tasks = append(tasks, func(ctx context.Context) error { return s.work(ctx, uint64(n)) })
 	}
-	err := group.Wait()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.ended = time.Now()
-	return err
+	s.ledger.Begin()
+	err := s.ledger.Run(ctx, tasks...)
+	return cmp.Or(err, checkpoint())
 }
 
 func (s *Solver) work(ctx context.Context, index uint64) error {
@@ -62,7 +55,7 @@ func (s *Solver) work(ctx context.Context, index uint64) error {
 	}
 	defer solver.Close()
 	j := judge.Judge{Oracle: &oracle.Oracle{Solver: solver, Limits: oracle.Hasty, Rand: rand.New(rand.NewPCG(s.Seed, index))}, Sampling: s.Sampling}
-	for ctx.Err() == nil && (s.Programs == 0 || s.Stats().Programs < s.Programs) {
+	for ctx.Err() == nil {
 		job, done := s.Jobs.Take()
 		if job == nil {
 			time.Sleep(20 * time.Millisecond)
@@ -92,6 +85,7 @@ func (s *Solver) record(t Test, back string) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	t.Stages.Guest = 0
+	s.ledger.Ran(1, 0)
 	s.stats.add(t)
 	key := [2]string{back, t.Title}
 	if t.Title == "" || time.Since(s.sent[key]) < suspectEvery || s.Suppressions.Match(finding.Report{Title: t.Title, Text: t.Detail}) {
@@ -107,11 +101,6 @@ func (s *Solver) Stats() Stats {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	stats := s.stats
-	stats.Outcomes, stats.Findings = maps.Clone(stats.Outcomes), []finding.Finding{}
-	if !s.ended.IsZero() {
-		stats.Seconds = s.ended.Sub(s.started).Seconds()
-	} else if !s.started.IsZero() {
-		stats.Seconds = time.Since(s.started).Seconds()
-	}
+	stats.Totals, stats.Outcomes = s.ledger.Totals(), maps.Clone(stats.Outcomes)
 	return stats
 }

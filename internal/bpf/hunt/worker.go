@@ -116,9 +116,7 @@ func (w *worker) program(jit bool) (*isa.Program, string) {
 
 // Execute implements job.Executor.
 func (w *worker) Execute(ctx context.Context, j *job.Job) (*job.Result, error) {
-	w.mu.Lock()
-	w.stats.Calls++
-	w.mu.Unlock()
+	w.ledger.Ran(0, 1)
 	w.last = j
 	return w.session.Execute(ctx, j)
 }

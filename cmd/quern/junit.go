@@ -59,12 +59,12 @@ func emptyJUnit(path string) error {
 	return userinput.Bad(err)
 }
 
-func (r *fuzzResult) writeJUnit(path string, db *store.Store) error {
+func (r *summary) writeJUnit(path string, db *store.Store, base map[string]onBase, focused *focusResult) error {
 	if path == "" {
 		return nil
 	}
-	findings := &junitSuite{Name: "quern findings", Seconds: fmt.Sprintf("%.3f", r.Seconds)}
-	findings.add(junitCase{Class: "findings", Name: "the campaign ran", Output: fmt.Sprintf("%d programs, with seed %d", r.Programs, r.Seed)})
+	findings := &junitSuite{Name: "quern findings", Seconds: fmt.Sprintf("%.3f", r.totals.Seconds)}
+	findings.add(junitCase{Class: "findings", Name: "the campaign ran", Output: fmt.Sprintf("%d programs, with seed %d", r.totals.Programs, r.Seed)})
 	for _, f := range r.Findings {
 		e, err := loadEvidence(db, f.ID)
 		if err != nil {
@@ -77,7 +77,7 @@ func (r *fuzzResult) writeJUnit(path string, db *store.Store) error {
 			explained.Report = e.Seen.Report.Text
 		}
 		c := junitCase{Class: "findings", Name: f.Title, Output: string(e.Repro.Program)}
-		if r.Base[f.ID].Has {
+		if base[f.ID].Has {
 			c.Skipped = &junitMessage{Message: "the base kernel has it too"}
 		} else {
 			c.Failure = &junitMessage{"finding " + f.ID, explained.Report}
@@ -85,8 +85,8 @@ func (r *fuzzResult) writeJUnit(path string, db *store.Store) error {
 		findings.add(c)
 	}
 	all := junitSuites{Suites: []*junitSuite{findings}}
-	if r.Focus != nil {
-		all.Suites = append(all.Suites, r.Focus.junit())
+	if focused != nil {
+		all.Suites = append(all.Suites, focused.junit())
 	}
 	text, err := xml.MarshalIndent(all, "", "  ")
 	if err != nil {
