@@ -103,3 +103,14 @@ func each(args []Arg, visit func(Arg)) {
 		}
 	}
 }
+
+// Lengths returns the values that are the length of something.
+func (c *Call) Lengths() (lengths []*Int) {
+	c.Walk(func(a Arg, _ Place) bool {
+		if _, ok := a.Type().(*syzlang.Len); ok {
+			lengths = append(lengths, a.(*Int))
+		}
+		return true
+	})
+	return lengths
+}

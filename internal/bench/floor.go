@@ -130,8 +130,3 @@ func median(runs []Run, of func(Run) float64) float64 {
 	}
 	return middle(values)
 }
-
-func middle(values []float64) float64 {
-	slices.Sort(values)
-	return (values[(len(values)-1)/2] + values[len(values)/2]) / 2
-}

@@ -19,6 +19,7 @@ import (
 	"fmt"
 	"net/url"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -80,7 +81,7 @@ func (o Options) check() error {
 			one = "nats://" + one
 		}
 		// Its error would repeat the password.
-		if u, err := url.Parse(one); o.within == nil && (err != nil || u.Hostname() == "" || !strings.Contains(" nats tls ws wss ", " "+u.Scheme+" ")) {
+		if u, err := url.Parse(one); o.within == nil && (err != nil || u.Hostname() == "" || !slices.Contains([]string{"nats", "tls", "ws", "wss"}, u.Scheme)) {
 			return userinput.Errorf("--cluster takes a URL such as nats://HOST:4222 or tls://HOST:4222; escape any / ? # or %% in a password")
 		}
 	}

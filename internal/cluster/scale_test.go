@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -99,7 +100,7 @@ func startHub(b *testing.B) (url string, process procfs.Proc) {
 	hub := exec.Command(quern, "hub", "--listen", "0", "--http", "off", "--workdir", b.TempDir(), "--json")
 	stdout := must(hub.StdoutPipe())
 	must(0, hub.Start())
-	b.Cleanup(func() { must(hub.Process.Signal(os.Interrupt), hub.Wait()) })
+	b.Cleanup(func() { must(0, errors.Join(hub.Process.Signal(os.Interrupt), hub.Wait())) })
 	var said struct{ Cluster string }
 	must(0, json.NewDecoder(stdout).Decode(&said))
 	return said.Cluster, must(procfs.NewProc(hub.Process.Pid))

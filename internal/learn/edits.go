@@ -24,8 +24,8 @@ func samplesOf(p *prog.Prog) []*sample {
 		c.Defs(func(v prog.Var, _ *syzlang.Resource) { makers[v] = c.Desc })
 		s, fixed := &sample{Call: c, makers: makers}, c.Clone()
 		fixed.FixLengths()
-		right := lengthsOf(fixed)
-		for i, length := range lengthsOf(c) {
+		right := fixed.Lengths()
+		for i, length := range c.Lengths() {
 			if length.Val != right[i].Val {
 				if s.wrong == nil {
 					s.wrong = map[prog.Arg]bool{}
@@ -36,16 +36,6 @@ func samplesOf(p *prog.Prog) []*sample {
 		samples = append(samples, s)
 	}
 	return samples
-}
-
-func lengthsOf(c *prog.Call) (lengths []*prog.Int) {
-	c.Walk(func(a prog.Arg, _ prog.Place) bool {
-		if _, ok := a.Type().(*syzlang.Len); ok {
-			lengths = append(lengths, a.(*prog.Int))
-		}
-		return true
-	})
-	return lengths
 }
 
 // A pair is two calls of one kind.

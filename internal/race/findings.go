@@ -9,6 +9,7 @@ import (
 	"github.com/quern-fuzz/quern/internal/job"
 	"github.com/quern-fuzz/quern/internal/race/lab"
 	"github.com/quern-fuzz/quern/internal/race/pair"
+	"github.com/quern-fuzz/quern/internal/repro"
 	"github.com/quern-fuzz/quern/internal/store"
 )
 
@@ -143,7 +144,7 @@ func (c *Campaign) reproduce(ctx context.Context) (worked bool, err error) {
 		next.busy, next.unfinished = false, false
 		return true, nil
 	}
-	p, err := c.study.Step(ctx, next.id, DefaultBoots)
+	p, err := c.study.Step(ctx, next.id, repro.DefaultBoots)
 	if fleet != nil && p.State != store.Waiting {
 		fleet.Release(next.id)
 	}

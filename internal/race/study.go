@@ -15,9 +15,6 @@ import (
 	"github.com/quern-fuzz/quern/syzlang"
 )
 
-// DefaultBoots is how many fresh boots a rate is measured on.
-const DefaultBoots = 10
-
 // NewSighting returns what the store keeps of a meeting: its case, and the groups before it.
 func NewSighting(descriptions *syzlang.Target, m lab.Meeting, title string, k store.Kernel, machine store.Machine) (store.Sighting, error) {
 	history, err := job.NewHistory()

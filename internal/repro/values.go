@@ -53,25 +53,14 @@ func wrongLengths(c Case) map[*prog.Int]uint64 {
 	c.eachCall(func(call *prog.Call) {
 		right := call.Clone()
 		right.FixLengths()
-		want := lengthsOf(right)
-		for i, length := range lengthsOf(call) {
+		want := right.Lengths()
+		for i, length := range call.Lengths() {
 			if length.Val != want[i].Val {
 				wrong[length] = length.Val
 			}
 		}
 	})
 	return wrong
-}
-
-func lengthsOf(call *prog.Call) []*prog.Int {
-	var lengths []*prog.Int
-	call.Walk(func(a prog.Arg, _ prog.Place) bool {
-		if _, ok := a.Type().(*syzlang.Len); ok {
-			lengths = append(lengths, a.(*prog.Int))
-		}
-		return true
-	})
-	return lengths
 }
 
 // mend makes the programs valid after edits, if it can. A wrong length that no edit touched stays wrong.
@@ -208,7 +197,7 @@ func reduction(a prog.Arg, at prog.Place) (edits []edit) {
 func lengths(c *Case) (edits []edit) {
 	wrong := wrongLengths(*c)
 	c.eachCall(func(call *prog.Call) {
-		for _, length := range lengthsOf(call) {
+		for _, length := range call.Lengths() {
 			if _, ok := wrong[length]; ok {
 				edits = append(edits, func() { length.Val++ })
 			}

@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -24,7 +25,7 @@ var (
 	portablePatch []byte
 	//go:embed xattr.patch
 	xattrPatch []byte
-	patch      = slices.Concat(portablePatch, xattrPatch[bytes.Index(xattrPatch, []byte("--- a/")):])
+	patch      = slices.Concat(portablePatch, regexp.MustCompile(`(?ms)^--- a/.*`).Find(xattrPatch))
 	//go:embed verifier.patch
 	verifierPatch []byte
 	//go:embed triggers/*.syz

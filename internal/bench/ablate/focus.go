@@ -7,6 +7,7 @@ import (
 	"runtime/debug"
 	"slices"
 
+	"github.com/quern-fuzz/quern/internal/bench"
 	"github.com/quern-fuzz/quern/internal/focus"
 	"github.com/quern-fuzz/quern/internal/userinput"
 )
@@ -16,8 +17,8 @@ type FocusRow struct {
 	Line         focus.Place `json:"line"`
 	InputsBefore uint64      `json:"inputs_before"`
 	// Reference and Gained are the inputs that the first arm and this one added.
-	Reference Spread     `json:"reference_gained"`
-	Gained    Comparison `json:"gained"`
+	Reference bench.Spread `json:"reference_gained"`
+	Gained    Comparison   `json:"gained"`
 }
 
 // resolveFocuses finds the arms' focuses in the kernel.
@@ -86,7 +87,7 @@ func focusRowOf(before []focus.Line, reference, own [][]focus.Line) *FocusRow {
 	row := &FocusRow{Line: before[rarest].Place, InputsBefore: before[rarest].Inputs}
 	// An estimate may fall where it takes over from the exact count.
 	gained := func(run []focus.Line) float64 { return max(float64(run[rarest].Inputs)-float64(row.InputsBefore), 0) }
-	row.Reference, row.Gained.Spread = spreadOf(reference, gained), spreadOf(own, gained)
-	row.Gained.Ratio, row.Gained.P = row.Gained.against(row.Reference)
+	row.Reference, row.Gained.Spread = bench.SpreadOf(reference, gained), bench.SpreadOf(own, gained)
+	row.Gained.Ratio, row.Gained.P = row.Gained.Against(row.Reference)
 	return row
 }

@@ -107,30 +107,30 @@ func rarityOf(start cover.Ranking, end *boost.Survey) *Rarity {
 // RareRow is what an arm did for the blocks that were rare at the start.
 type RareRow struct {
 	// Inputs and Hits are those of the median block at the end, and InputsBefore at the start.
-	InputsBefore uint64     `json:"inputs_before"`
-	Inputs       Comparison `json:"inputs"`
-	Hits         Comparison `json:"hits"`
-	Persistent   Comparison `json:"persistent"`
-	Denied       Spread     `json:"denied"`
+	InputsBefore uint64       `json:"inputs_before"`
+	Inputs       Comparison   `json:"inputs"`
+	Hits         Comparison   `json:"hits"`
+	Persistent   Comparison   `json:"persistent"`
+	Denied       bench.Spread `json:"denied"`
 	// Percentiles has the median run's inputs at each percentile of all the blocks.
 	Percentiles [len(Distribution{})]float64 `json:"percentiles"`
 	// Counting is the host's time for it, as a share of the campaign's.
-	Counting Spread `json:"counting"`
+	Counting bench.Spread `json:"counting"`
 	// Runs are in the order of the seeds.
 	Runs []*Rarity `json:"runs"`
 }
 
 // Comparison is a figure, against the first arm's.
 type Comparison struct {
-	Spread
+	bench.Spread
 	Ratio float64 `json:"ratio"`
 	P     float64 `json:"p"`
 }
 
 func rareRowOf(runs, reference []*Run) *RareRow {
 	compared := func(figure func(*Run) float64) (c Comparison) {
-		c.Spread = spreadOf(runs, figure)
-		c.Ratio, c.P = c.against(spreadOf(reference, figure))
+		c.Spread = bench.SpreadOf(runs, figure)
+		c.Ratio, c.P = c.Against(bench.SpreadOf(reference, figure))
 		return c
 	}
 	row := &RareRow{
@@ -138,11 +138,11 @@ func rareRowOf(runs, reference []*Run) *RareRow {
 		Inputs:       compared(func(r *Run) float64 { return float64(r.Rarity.After[median].Inputs) }),
 		Hits:         compared(func(r *Run) float64 { return float64(r.Rarity.MedianHits) }),
 		Persistent:   compared(func(r *Run) float64 { return r.Rarity.Persistent }),
-		Denied:       spreadOf(runs, func(r *Run) float64 { return r.Rarity.Denied }),
-		Counting:     spreadOf(runs, func(r *Run) float64 { return r.CountingSeconds / r.Seconds }),
+		Denied:       bench.SpreadOf(runs, func(r *Run) float64 { return r.Rarity.Denied }),
+		Counting:     bench.SpreadOf(runs, func(r *Run) float64 { return r.CountingSeconds / r.Seconds }),
 	}
 	for percent := range row.Percentiles {
-		row.Percentiles[percent] = spreadOf(runs, func(r *Run) float64 { return float64(r.Rarity.All[percent].Inputs) }).Median
+		row.Percentiles[percent] = bench.SpreadOf(runs, func(r *Run) float64 { return float64(r.Rarity.All[percent].Inputs) }).Median
 	}
 	for _, r := range runs {
 		row.Runs = append(row.Runs, r.Rarity)

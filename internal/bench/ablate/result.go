@@ -1,13 +1,10 @@
 package ablate
 
 import (
-	"cmp"
 	"math"
 	"slices"
 
-	"golang.org/x/perf/benchmath"
-
-	"github.com/quern-fuzz/quern/internal/focus"
+	"github.com/quern-fuzz/quern/internal/bench"
 	"github.com/quern-fuzz/quern/internal/yardstick"
 )
 
@@ -29,35 +26,26 @@ type Result struct {
 
 // Row is one arm over all seeds.
 type Row struct {
-	Name   string `json:"name"`
-	Blocks Spread `json:"blocks"`
+	Name   string       `json:"name"`
+	Blocks bench.Spread `json:"blocks"`
 	// Ratio is that of the median to the first arm's, and P that of a Mann-Whitney test.
 	Ratio   float64 `json:"ratio"`
 	P       float64 `json:"p"`
 	Verdict Verdict `json:"verdict"`
 	// BlocksInTime are those after EqualSeconds.
-	BlocksInTime Spread `json:"blocks_at_equal_seconds"`
-	Corpus       Spread `json:"corpus"`
-	Calls        Spread `json:"calls"`
-	Seconds      Spread `json:"seconds"`
+	BlocksInTime bench.Spread `json:"blocks_at_equal_seconds"`
+	Corpus       bench.Spread `json:"corpus"`
+	Calls        bench.Spread `json:"calls"`
+	Seconds      bench.Spread `json:"seconds"`
 	// Succeeded is a share of the calls.
-	Succeeded Spread `json:"succeeded"`
+	Succeeded bench.Spread `json:"succeeded"`
 	// Bugs counts the planted ones that were found. ProgramsToBug has all the programs for a run that did not find one.
-	Bugs          Spread            `json:"bugs"`
-	ProgramsToBug map[string]Spread `json:"programs_to_bug"`
+	Bugs          bench.Spread            `json:"bugs"`
+	ProgramsToBug map[string]bench.Spread `json:"programs_to_bug"`
 	// Rare is set if the runs were from a warm corpus.
 	Rare *RareRow `json:"rare,omitempty"`
 	// Focus is set if the arm has one, and any of it was reached.
 	Focus *FocusRow `json:"focus,omitempty"`
-}
-
-// Spread is a figure of several runs.
-type Spread struct {
-	Median float64 `json:"median"`
-	Min    float64 `json:"min"`
-	Max    float64 `json:"max"`
-	// Values are in the order of the seeds.
-	Values []float64 `json:"values"`
 }
 
 // Verdict says whether a difference in blocks is real.
@@ -73,15 +61,6 @@ const (
 )
 
 const significance = 0.05
-
-func spreadOf[R *Run | []focus.Line](runs []R, figure func(R) float64) Spread {
-	values := make([]float64, len(runs))
-	for i, run := range runs {
-		values[i] = figure(run)
-	}
-	sorted, n := slices.Sorted(slices.Values(values)), len(values)
-	return Spread{(sorted[(n-1)/2] + sorted[n/2]) / 2, sorted[0], sorted[n-1], values}
-}
 
 // at returns the last moment that fits. It is the zero one if none does.
 func (r *Run) at(fits func(Moment) bool) (last Moment) {
@@ -102,8 +81,8 @@ func summarize(o Options, runs [][]*Run, build string) *Result {
 		}
 	}
 	for i, arm := range o.Arms {
-		of := func(figure func(Moment) float64) Spread {
-			return spreadOf(runs[i], func(r *Run) float64 { return figure(end(r)) })
+		of := func(figure func(Moment) float64) bench.Spread {
+			return bench.SpreadOf(runs[i], func(r *Run) float64 { return figure(end(r)) })
 		}
 		row := Row{
 			Name:      arm.Name,
@@ -112,7 +91,7 @@ func summarize(o Options, runs [][]*Run, build string) *Result {
 			Calls:     of(func(m Moment) float64 { return float64(m.Calls) }),
 			Seconds:   of(func(m Moment) float64 { return m.Seconds }),
 			Succeeded: of(func(m Moment) float64 { return float64(m.Succeeded) / float64(max(m.Calls, 1)) }),
-			BlocksInTime: spreadOf(runs[i], func(r *Run) float64 {
+			BlocksInTime: bench.SpreadOf(runs[i], func(r *Run) float64 {
 				return float64(r.at(func(m Moment) bool { return m.Seconds <= result.EqualSeconds }).Blocks)
 			}),
 			Ratio: 1, P: 1, Verdict: Reference,
@@ -135,11 +114,11 @@ func (row *Row) countBugs(runs []*Run, programs uint64) {
 		}
 		return programs
 	}
-	row.ProgramsToBug = map[string]Spread{}
+	row.ProgramsToBug = map[string]bench.Spread{}
 	for _, bug := range yardstick.Bugs() {
-		row.ProgramsToBug[bug.Name] = spreadOf(runs, func(r *Run) float64 { return float64(toFind(r, bug.Name)) })
+		row.ProgramsToBug[bug.Name] = bench.SpreadOf(runs, func(r *Run) float64 { return float64(toFind(r, bug.Name)) })
 	}
-	row.Bugs = spreadOf(runs, func(r *Run) (found float64) {
+	row.Bugs = bench.SpreadOf(runs, func(r *Run) (found float64) {
 		for bug := range r.Finds {
 			if toFind(r, bug) < programs {
 				found++
@@ -149,16 +128,8 @@ func (row *Row) countBugs(runs []*Run, programs uint64) {
 	})
 }
 
-// against returns the ratio of the medians, and the p of a Mann-Whitney test.
-func (s Spread) against(reference Spread) (ratio, p float64) {
-	sample := func(s Spread) *benchmath.Sample {
-		return benchmath.NewSample(slices.Clone(s.Values), &benchmath.DefaultThresholds)
-	}
-	return s.Median / cmp.Or(reference.Median, 1), benchmath.AssumeNothing.Compare(sample(s), sample(reference)).P
-}
-
-func (row *Row) compare(reference Spread) {
-	switch row.Ratio, row.P = row.Blocks.against(reference); {
+func (row *Row) compare(reference bench.Spread) {
+	switch row.Ratio, row.P = row.Blocks.Against(reference); {
 	case row.P < significance:
 		row.Verdict = Real
 	case len(reference.Values) > 1 && (row.Blocks.Min > reference.Max || row.Blocks.Max < reference.Min):

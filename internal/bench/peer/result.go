@@ -6,8 +6,7 @@ import (
 	"math"
 	"slices"
 
-	"golang.org/x/perf/benchmath"
-
+	"github.com/quern-fuzz/quern/internal/bench"
 	"github.com/quern-fuzz/quern/internal/cover"
 	"github.com/quern-fuzz/quern/internal/yardstick"
 )
@@ -34,8 +33,8 @@ type Result struct {
 	BlocksAtEqualPrograms Row     `json:"blocks_at_equal_programs"`
 	// CatchUp is the seconds that Quern needs for the peer's median final coverage. CaughtUp runs got
 	// there, and the others count whole.
-	CatchUp  *Spread `json:"catch_up_seconds"`
-	CaughtUp int     `json:"caught_up"`
+	CatchUp  *bench.Spread `json:"catch_up_seconds"`
+	CaughtUp int           `json:"caught_up"`
 	// The overlaps and places are those of each side's median run, after Seconds and at the end.
 	Overlap      *Overlap   `json:"overlap"`
 	FinalOverlap *Overlap   `json:"final_overlap"`
@@ -53,8 +52,8 @@ type Result struct {
 
 // Row is one figure of both sides. A side that lacks it is nil.
 type Row struct {
-	Quern *Spread `json:"quern"`
-	Peer  *Spread `json:"peer"`
+	Quern *bench.Spread `json:"quern"`
+	Peer  *bench.Spread `json:"peer"`
 	// Ratio is that of the medians, or zero if there is none.
 	Ratio float64 `json:"ratio"`
 	// P is that of a Mann-Whitney test, if each side has enough runs.
@@ -63,14 +62,6 @@ type Row struct {
 
 // With fewer runs a side, no difference can reach p < 0.05.
 const runsForP = 4
-
-// Spread is one figure over a side's runs.
-type Spread struct {
-	Median float64   `json:"median"`
-	Min    float64   `json:"min"`
-	Max    float64   `json:"max"`
-	Values []float64 `json:"values"`
-}
 
 // Overlap counts things by who has them.
 type Overlap struct {
@@ -166,26 +157,21 @@ func (r *Result) row(figure func(*Run) float64) Row {
 		row.Ratio = row.Quern.Median / row.Peer.Median
 	}
 	if min(len(r.quern), len(r.peer)) >= runsForP {
-		sample := func(s *Spread) *benchmath.Sample {
-			return benchmath.NewSample(slices.Clone(s.Values), &benchmath.DefaultThresholds)
-		}
-		row.P = new(benchmath.AssumeNothing.Compare(sample(row.Quern), sample(row.Peer)).P)
+		_, p := row.Quern.Against(*row.Peer)
+		row.P = &p
 	}
 	return row
 }
 
 // spreadOf is nil if there is no run, or if one lacks the figure, which is then NaN.
-func spreadOf(runs []*Run, figure func(*Run) float64) *Spread {
-	values := make([]float64, len(runs))
-	for i, run := range runs {
-		values[i] = figure(run)
-	}
-	n := len(values)
-	if n == 0 || slices.ContainsFunc(values, math.IsNaN) {
+func spreadOf(runs []*Run, figure func(*Run) float64) *bench.Spread {
+	if len(runs) == 0 {
 		return nil
 	}
-	sorted := slices.Sorted(slices.Values(values))
-	return &Spread{(sorted[(n-1)/2] + sorted[n/2]) / 2, sorted[0], sorted[n-1], values}
+	if s := bench.SpreadOf(runs, figure); !slices.ContainsFunc(s.Values, math.IsNaN) {
+		return &s
+	}
+	return nil
 }
 
 // medianRun stands for a side, since a union would favour the one with more runs.

@@ -91,7 +91,7 @@ func TestManyRunsGiveMedianRangeAndP(t *testing.T) {
 	o := Options{Duration: time.Minute, PeerDuration: time.Minute}
 	r := summarize(o, quern, peer)
 	// Of the 70 ways to share out eight ranks, two keep the sides apart.
-	if got := r.Blocks.Quern.text(0); got != "125 (110-140)" || r.Ratio != 5 || math.Abs(*r.Blocks.P-2.0/70) > 1e-9 {
+	if got := spreadText(r.Blocks.Quern, 0); got != "125 (110-140)" || r.Ratio != 5 || math.Abs(*r.Blocks.P-2.0/70) > 1e-9 {
 		t.Errorf("%s, ratio %v, p %v", got, r.Ratio, *r.Blocks.P)
 	}
 	if *r.Overlap != (Overlap{100, 20, 0}) {

@@ -9,6 +9,8 @@ import (
 	"text/tabwriter"
 
 	"github.com/google/renameio/v2"
+
+	"github.com/quern-fuzz/quern/internal/bench"
 )
 
 // The table has this many directories. The JSON has all.
@@ -58,7 +60,7 @@ func (r *Result) writeFigures(w io.Writer) {
 		if row.P != nil {
 			p = fmt.Sprintf("%.3f", *row.P)
 		}
-		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\n", name, row.Quern.text(digits), row.Peer.text(digits), ratio, p)
+		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\n", name, spreadText(row.Quern, digits), spreadText(row.Peer, digits), ratio, p)
 	}
 	line(fmt.Sprintf("Blocks after %v", clock(r.Seconds)), r.Blocks, 0)
 	line("  by its own count", r.Reported, 0)
@@ -79,13 +81,13 @@ func (r *Result) writeFigures(w io.Writer) {
 	case 0:
 		fmt.Fprintf(w, "\nQuern did not reach %s.\n", goal)
 	case len(r.quern):
-		fmt.Fprintf(w, "\nQuern reached %s in %s seconds.\n", goal, r.CatchUp.text(0))
+		fmt.Fprintf(w, "\nQuern reached %s in %s seconds.\n", goal, spreadText(r.CatchUp, 0))
 	default:
-		fmt.Fprintf(w, "\nQuern reached %s in %d of %d runs: in %s seconds, if the others count whole.\n", goal, r.CaughtUp, len(r.quern), r.CatchUp.text(0))
+		fmt.Fprintf(w, "\nQuern reached %s in %d of %d runs: in %s seconds, if the others count whole.\n", goal, r.CaughtUp, len(r.quern), spreadText(r.CatchUp, 0))
 	}
 }
 
-func (s *Spread) text(digits int) string {
+func spreadText(s *bench.Spread, digits int) string {
 	switch {
 	case s == nil:
 		return "-"

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/quern-fuzz/quern/internal/bench"
 	"github.com/quern-fuzz/quern/internal/job"
 	"github.com/quern-fuzz/quern/internal/race"
 	"github.com/quern-fuzz/quern/internal/race/model"
@@ -87,13 +88,8 @@ func Compare(ctx context.Context, o Options, names []string) (*Comparison, error
 	best := 0.0
 	for i := range c.Arms {
 		a := &c.Arms[i]
-		var counts []int
-		for _, r := range a.Runs {
-			counts = append(counts, len(r.Races))
-		}
-		slices.Sort(counts)
-		n := len(counts)
-		if a.Median, a.Min, a.Max = float64(counts[(n-1)/2]+counts[n/2])/2, counts[0], counts[n-1]; i > 0 {
+		counts := bench.SpreadOf(a.Runs, func(r *Run) float64 { return float64(len(r.Races)) })
+		if a.Median, a.Min, a.Max = counts.Median, int(counts.Min), int(counts.Max); i > 0 {
 			best = max(best, a.Median)
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/quern-fuzz/quern/internal/job"
 	"github.com/quern-fuzz/quern/internal/race"
 	"github.com/quern-fuzz/quern/internal/race/lab"
+	"github.com/quern-fuzz/quern/internal/repro"
 	"github.com/quern-fuzz/quern/internal/store"
 	"github.com/quern-fuzz/quern/prog"
 )
@@ -105,7 +106,7 @@ func (o Options) replay(ctx context.Context, dir string, choose func([]store.Fin
 	study := &race.Study{Lab: l, Store: db, Descriptions: o.Race.Descriptions}
 	for _, f := range choose(slices.DeleteFunc(all, func(f store.Finding) bool { return f.Kind != finding.Race })) {
 		for p := f.Reproduction; p.State == store.Waiting; {
-			if p, err = study.Step(ctx, f.ID, race.DefaultBoots); err != nil {
+			if p, err = study.Step(ctx, f.ID, repro.DefaultBoots); err != nil {
 				return nil, err
 			}
 		}
