@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/quern-fuzz/quern/internal/status"
 	"github.com/quern-fuzz/quern/internal/store"
 )
@@ -13,7 +15,7 @@ import (
 const shortList = 5
 
 // findingsOf has what each search looks for, by the start of the kind.
-var findingsOf = map[store.Kind]struct{ kinds, name string }{store.Fuzz: {"crash", "distinct crashes"}, store.Race: {"race", "races"}, store.BPF: {"bpf", "wrong verdicts"}}
+var findingsOf = map[store.Kind]struct{ kinds, name string }{store.Fuzz: {"crash", "distinct crash"}, store.Race: {"race", "race"}, store.BPF: {"bpf", "wrong verdict"}}
 
 type overview struct {
 	// Status is nil until a campaign has run.
@@ -72,7 +74,7 @@ func (d *Dashboard) overview(r *request) (*overview, error) {
 	v.Charts = []chart{
 		newChart("blocks", "Coverage", "blocks", pointsOf(v.Series, func(s status.Sample) float64 { return float64(s.Blocks) })),
 		newChart("speed", "Speed", "programs a second", speedOf(v.Series)),
-		newChart("found", "Findings", own.name, pointsOf(v.Series, func(s status.Sample) float64 {
+		newChart("found", "Findings", english.PluralWord(len(findings), own.name, ""), pointsOf(v.Series, func(s status.Sample) float64 {
 			n, _ := slices.BinarySearchFunc(findings, s, func(f store.Finding, s status.Sample) int { return cmp.Or(f.FirstSeen.Compare(s.Time), -1) })
 			return float64(n)
 		})),
@@ -146,7 +148,7 @@ func (d *Dashboard) races(r *request) (*raceQueue, error) {
 		v.Series, err = r.series(samples)
 	}
 	v.Charts = []chart{
-		newChart("queued", "Queue", "candidates", pointsOf(v.Series, func(s status.Sample) float64 { return float64(s.Queued) })),
+		newChart("queued", "Queue", english.PluralWord(last.Queued, "candidate", ""), pointsOf(v.Series, func(s status.Sample) float64 { return float64(s.Queued) })),
 		newChart("threshold", "Threshold", "ms between two accesses", pointsOf(v.Series, func(s status.Sample) float64 { return s.ThresholdMillis })),
 	}
 	return v, err
