@@ -63,7 +63,7 @@ func (c *Campaign) trade(ctx context.Context, ready chan struct{}) {
 
 func (c *Campaign) give(ctx context.Context, r *rand.Rand) bool {
 	c.mu.Lock()
-	t := c.queue.take(r, false)
+	t := c.queue.take(r)
 	c.mu.Unlock()
 	if t == nil {
 		return false

@@ -81,12 +81,16 @@ func thrift(elapsed time.Duration) float64 {
 	return float64(usual) / float64(max(elapsed, usual))
 }
 
-// priority is the best promise for the time that an attempt takes.
-func (q *queue) priority(t *task) float64 {
-	best := 0.0
+func (q *queue) bestPromise(t *task) (best float64) {
 	for _, c := range t.candidates {
 		best = max(best, q.promise(c))
 	}
+	return best
+}
+
+// priority is the best promise for the time that an attempt takes.
+func (q *queue) priority(t *task) float64 {
+	best := q.bestPromise(t)
 	if best == 0 {
 		return 1 // to be rid of it
 	}

@@ -29,6 +29,8 @@ type family struct {
 	// title is empty if a site is outside the targets.
 	title   string
 	pending int
+	// awaitsHistory is set while it has a second chance.
+	awaitsHistory bool
 	// records are those of its two sites, and of its title.
 	records []*record
 	// unfiled is set for one that has met and is not stored: not yet, or because it is suppressed.
@@ -77,6 +79,8 @@ type queue struct {
 	bySite   map[job.Site]*record
 	byTitle  map[string]*record
 	tasks    []*task
+	// secondChances are the tasks that need their history.
+	secondChances []*task
 	// running are those that have been taken and not finished. They are saved with the others.
 	running []*task
 	// outlook is the promise of the best candidates lately.
@@ -147,34 +151,28 @@ func (q *queue) offer(r *rand.Rand, t *task, pairs []pair.Pair) (n novelty) {
 	return n
 }
 
-// best returns the index of the next task that does or does not need its history, or -1.
-func (q *queue) best(r *rand.Rand, withHistory bool) int {
+// best returns the index of the next task, or -1.
+func (q *queue) best(r *rand.Rand) int {
 	// A sample is nearly as good as a search of all, at a fixed cost.
 	const sample = 48
-	best, most, seen := -1, 0.0, 0
-	start := 0
-	if !q.noBackOff && len(q.tasks) > 0 {
-		start = r.IntN(len(q.tasks))
+	if len(q.tasks) == 0 {
+		return -1
+	} else if q.noBackOff {
+		return 0
 	}
-	for n := 0; n < len(q.tasks) && seen < sample; n++ {
+	best, most, start := -1, 0.0, r.IntN(len(q.tasks))
+	for n := range min(len(q.tasks), sample) {
 		i := (start + n) % len(q.tasks)
-		if q.tasks[i].needsHistory != withHistory {
-			continue
-		}
-		if q.noBackOff {
-			return i
-		}
 		if priority := q.priority(q.tasks[i]); priority > most {
 			best, most = i, priority
 		}
-		seen++
 	}
 	return best
 }
 
 // take returns a task with the candidates to try now, or nil. Those that back-off passes over stay queued.
-func (q *queue) take(r *rand.Rand, withHistory bool) *task {
-	for i := q.best(r, withHistory); i >= 0; i = q.best(r, withHistory) {
+func (q *queue) take(r *rand.Rand) *task {
+	for i := q.best(r); i >= 0; i = q.best(r) {
 		t := q.tasks[i]
 		q.tasks = slices.Delete(q.tasks, i, i+1)
 		later := *t
@@ -225,21 +223,26 @@ func (q *queue) drop(c candidate) {
 	q.consumed++
 }
 
-// finish ends a task that was taken. The candidates in retry are queued again, to run after their history.
+// finish ends a task that was taken. The candidates in retry get a second chance.
 func (q *queue) finish(t *task, retry func(i int) bool) {
 	q.running = slices.DeleteFunc(q.running, func(o *task) bool { return o == t })
-	again := task{group: t.group, timeline: t.timeline, history: t.history, elapsed: t.elapsed, needsHistory: true}
+	again := task{group: t.group, timeline: t.timeline, history: t.history, elapsed: t.elapsed}
 	for i, c := range t.candidates {
-		if !c.family.Confirmed && retry(i) && !q.isFull() {
-			again.candidates = append(again.candidates, c)
+		if !t.needsHistory {
+			q.drop(c)
+		}
+		if c.family.Confirmed {
 			continue
 		}
-		if q.drop(c); !c.family.Confirmed {
-			c.family.fail()
+		if c.family.fail(); retry(i) && !c.family.awaitsHistory {
+			again.candidates, c.family.awaitsHistory = append(again.candidates, c), true
 		}
 	}
-	if len(again.candidates) > 0 {
-		q.tasks = append(q.tasks, &again)
+	if len(again.candidates) == 0 {
+		return
+	}
+	if q.addSecondChance(&again); len(q.secondChances) > maxSecondChances {
+		q.removeSecondChance(q.rankSecondChances(-1))
 	}
 }
 

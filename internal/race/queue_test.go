@@ -41,7 +41,7 @@ func TestOnlyWhatIsNewIsQueued(t *testing.T) {
 		t.Fatalf("%d are pending", q.pending)
 	}
 	q.families[pairOf(1, 0).Family()].Confirmed = true
-	if q.take(r, false) != nil || q.pending != 0 {
+	if q.take(r) != nil || q.pending != 0 {
 		t.Errorf("a confirmed family is scheduled, or %d of it are left", q.pending)
 	}
 }
@@ -70,7 +70,7 @@ func TestUntriedPairsGoFirstUnlessBackOffIsOff(t *testing.T) {
 		q.offer(r, &task{}, []pair.Pair{pairOf(1, 0)})
 		q.offer(r, &task{}, []pair.Pair{pairOf(2, 0)})
 		q.noBackOff, q.tasks[0].candidates[0].family.Failures = noBackOff, 2
-		if got := q.take(r, false).candidates[0].First.Site; got != want {
+		if got := q.take(r).candidates[0].First.Site; got != want {
 			t.Errorf("without back-off: %t: site %d is first", noBackOff, got)
 		}
 	}
@@ -84,9 +84,9 @@ func TestASiteThatKeepsFailingGoesLast(t *testing.T) {
 	}
 	pairs[39].Second.Site = 2000
 	q.offer(r, &task{}, pairs)
-	first := q.take(r, false)
+	first := q.take(r)
 	q.finish(first, never)
-	if next := q.take(r, false); len(first.candidates) > 10 || next.candidates[0].Second.Site != 2000 {
+	if next := q.take(r); len(first.candidates) > 10 || next.candidates[0].Second.Site != 2000 {
 		t.Errorf("after %d candidates came %+v", len(first.candidates), next.candidates[0])
 	}
 }
@@ -96,7 +96,8 @@ func TestTheQueueKeepsCount(t *testing.T) {
 		q, r := empty(), rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), 1))
 		for range 60 {
 			q.offer(r, &task{}, []pair.Pair{pairOf(job.Site(r.IntN(9)), r.Uint32N(4)), pairOf(job.Site(r.IntN(9)), r.Uint32N(4))})
-			if taken := q.take(r, r.IntN(3) == 0); taken != nil {
+			take := []func() *task{func() *task { return q.take(r) }, q.takeSecondChance}[r.IntN(3)/2]
+			if taken := take(); taken != nil {
 				taken.candidates[0].family.Confirmed = r.IntN(9) == 0
 				q.finish(taken, func(int) bool { return r.IntN(2) == 0 })
 			}
@@ -114,12 +115,41 @@ func TestTheQueueKeepsCount(t *testing.T) {
 	})
 }
 
+func TestWaitingForHistoryHoldsNothingBack(t *testing.T) {
+	q, r := empty(), rand.New(rand.NewPCG(1, 1))
+	always := func(int) bool { return true }
+	for site := range job.Site(maxTasks) {
+		q.offer(r, &task{}, []pair.Pair{pairOf(site, 0)})
+		q.finish(q.take(r), always)
+	}
+	if q.pending != 0 || q.isCrowded() || len(q.secondChances) != maxSecondChances {
+		t.Fatalf("%d are pending, and %d wait", q.pending, len(q.secondChances))
+	}
+	waiting, attempts := q.secondChances[0].candidates[0], 0
+	for range 500 {
+		q.offer(r, &task{}, []pair.Pair{waiting.Pair})
+		if taken := q.take(r); taken != nil {
+			attempts++
+			q.finish(taken, always)
+		}
+	}
+	chances := 0
+	for taken := q.takeSecondChance(); taken != nil; taken = q.takeSecondChance() {
+		if q.finish(taken, never); taken.candidates[0].family == waiting.family {
+			chances++
+		}
+	}
+	if attempts == 0 || chances != 1 {
+		t.Errorf("a pair that waits got %d attempts in other groups, and %d second chances", attempts, chances)
+	}
+}
+
 func TestAFullQueueRefusesAndForgets(t *testing.T) {
 	q, r := empty(), rand.New(rand.NewPCG(1, 1))
 	for site := range job.Site(maxTasks + 1) {
 		q.offer(r, &task{}, []pair.Pair{pairOf(site, 0)})
 	}
-	q.finish(q.take(r, false), never)
+	q.finish(q.take(r), never)
 	if n := q.offer(r, &task{}, []pair.Pair{pairOf(maxTasks, 0)}); q.refused != 1 || !n.isNew || q.pending != maxTasks {
 		t.Errorf("%d are refused and %d pending", q.refused, q.pending)
 	}
@@ -167,12 +197,12 @@ func TestTheStoredQueueOpensWhole(t *testing.T) {
 		t.Fatal(err)
 	}
 	// A campaign of another target runs none of it, and loses none.
-	for name, pending := range map[string]int{"pipe": 1, "tty": 0} {
+	for name, waiting := range map[string]int{"pipe": 1, "tty": 0} {
 		c := campaignOf(d, name)
-		if err := c.restore(stored); err != nil || c.queue.pending != pending {
-			t.Fatalf("%d are pending: %v", c.queue.pending, err)
+		if err := c.restore(stored); err != nil || len(c.queue.secondChances) != waiting {
+			t.Fatalf("%d wait for their history: %v", len(c.queue.secondChances), err)
 		}
-		c.queue.take(rand.New(rand.NewPCG(1, 1)), true)
+		c.queue.takeSecondChance()
 		got, err := c.save()
 		if err != nil || string(got)+"\n" != string(stored) {
 			t.Errorf("%v\n%s", err, got)

@@ -12,15 +12,11 @@ import (
 // newStackHistory is how many groups are replayed for a family that is known. A new one gets all that are kept.
 const newStackHistory = 10
 
-func (w *worker) take(withHistory bool) *task {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.queue.take(w.Rand, withHistory)
-}
-
 // schedule tries a task on the worker's VM as it is, which is enough for most pairs.
 func (w *worker) schedule(ctx context.Context) (bool, error) {
-	t := w.take(false)
+	w.mu.Lock()
+	t := w.queue.take(w.Rand)
+	w.mu.Unlock()
 	if t == nil {
 		return false, nil
 	}
@@ -35,7 +31,9 @@ func (w *worker) schedule(ctx context.Context) (bool, error) {
 
 // scheduleWithHistory tries pairs that did not come back, on a clean VM that has run what came before them.
 func (w *worker) scheduleWithHistory(ctx context.Context) (bool, error) {
-	t := w.take(true)
+	w.mu.Lock()
+	t := w.queue.takeSecondChance()
+	w.mu.Unlock()
 	if t == nil {
 		return false, nil
 	}

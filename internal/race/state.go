@@ -47,7 +47,7 @@ func (c *Campaign) save() ([]byte, error) {
 		}
 		return i
 	}
-	for _, t := range slices.Concat(c.queue.running, c.queue.tasks, c.setAside) {
+	for _, t := range slices.Concat(c.queue.running, c.queue.tasks, c.queue.secondChances, c.setAside) {
 		one := savedTask{Group: index(lab.GroupText(t.group)), Timeline: t.timeline, Candidates: t.candidates, NeedsHistory: t.needsHistory, Elapsed: t.elapsed}
 		for _, text := range t.history {
 			one.History = append(one.History, index(text))
@@ -97,8 +97,13 @@ func (c *Campaign) requeue(t *task) {
 	}
 	for i := range t.candidates {
 		t.candidates[i].family, _ = c.queue.familyOf(t.candidates[i].Pair)
-		t.candidates[i].family.pending++
 	}
-	t.needsHistory = t.needsHistory && !c.cfg.Off[History]
+	if t.needsHistory = t.needsHistory && !c.cfg.Off[History]; t.needsHistory {
+		c.queue.addSecondChance(t)
+		return
+	}
+	for _, one := range t.candidates {
+		one.family.pending++
+	}
 	c.queue.tasks, c.queue.pending = append(c.queue.tasks, t), c.queue.pending+len(t.candidates)
 }
