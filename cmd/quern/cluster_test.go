@@ -104,6 +104,10 @@ func TestAFleetLosesNothingToFaults(t *testing.T) {
 	}
 
 	t.Log("With one server down, a node is cut off for a minute")
+	await(t, "the node's return from the loss of that server", func() bool {
+		said := nodes[1].said()
+		return strings.LastIndex(said, "goes on alone") <= strings.LastIndex(said, "The cluster is back")
+	})
 	centre.shell("ip link set cable1 down")
 	cut, minute := len(nodes[1].said()), time.After(time.Minute)
 	progress(1, 1)
