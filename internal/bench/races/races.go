@@ -74,6 +74,11 @@ type Run struct {
 
 func functionPair(a, b string) string { return min(a, b) + " / " + max(a, b) }
 
+func pairOfTitle(title string) string {
+	names := lab.Functions(title)
+	return functionPair(names[0], names[1])
+}
+
 func (r *Run) add(pair string, seconds float64) {
 	if _, known := r.Races[pair]; !known {
 		r.Races[pair] = seconds
@@ -107,8 +112,8 @@ func (o Options) campaign(ctx context.Context, dir string, seed uint, cfg race.C
 	}
 	r = &Run{Seed: seed, Races: map[string]float64{}, Stats: c.Stats()}
 	for _, f := range r.Stats.Findings {
-		if names := lab.Functions(f.Title); f.Kind == finding.Race {
-			r.add(functionPair(names[0], names[1]), f.Seconds)
+		if f.Kind == finding.Race {
+			r.add(pairOfTitle(f.Title), f.Seconds)
 		}
 	}
 	return r, nil

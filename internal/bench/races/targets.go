@@ -13,7 +13,7 @@ import (
 // TargetRun is a campaign on one target.
 type TargetRun struct {
 	Target string `json:"target"`
-	// Own counts the races with an access in the target's own code, rather than in what it extends.
+	// Own counts those of Races with an access in the target's own code, rather than in what it extends.
 	Own     int `json:"own"`
 	Crashes int `json:"crashes"`
 	*Run
@@ -59,6 +59,8 @@ func (r *TargetRun) count(dir string, t *target.Target) error {
 		return err
 	}
 	defer db.Close()
+	// Two functions may have both a data race and a use after free.
+	own := map[string]bool{}
 	for _, f := range r.Stats.Findings {
 		if f.Kind != finding.Race {
 			r.Crashes++
@@ -69,8 +71,9 @@ func (r *TargetRun) count(dir string, t *target.Target) error {
 			return err
 		}
 		if slices.ContainsFunc(report.Accesses[:], func(a finding.RaceAccess) bool { return kernel.Covers(t.Own, a.At.File) }) {
-			r.Own++
+			own[pairOfTitle(f.Title)] = true
 		}
 	}
+	r.Own = len(own)
 	return nil
 }
