@@ -40,5 +40,5 @@ func CheckProbe(p *isa.Program, text string) error {
 			return nil
 		}
 	}
-	return fmt.Errorf("%w; Linux 6.1 and 6.12 have been tried. Its log of a small program is:\n%.2000s", ErrMisfit, text)
+	return fmt.Errorf("%w; the reader is made for Linux 6.1 and 6.12. Its log of a small program is:\n%.2000s", ErrMisfit, text)
 }
