@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"golang.org/x/text/encoding/unicode"
+	"pgregory.net/rapid"
 
 	"github.com/quern-fuzz/quern/internal/userinput"
 )
@@ -26,8 +27,7 @@ func load(t *testing.T, dir, text string) (Config, error) {
 	return Decode(path, read)
 }
 
-func TestLoad(t *testing.T) {
-	const text = `# A comment.
+const whole = `# A comment.
 kernel = "linux"
 workdir = "/var/quern"
 descriptions = ["builtin", "mine"]
@@ -42,6 +42,9 @@ qemu = "qemu-kvm"
 memory_mb = 2048
 program_timeout = "500ms"
 `
+
+func TestLoad(t *testing.T) {
+	const text = whole
 	dir := t.TempDir()
 	want := Config{
 		Kernel: filepath.Join(dir, "linux"), Workdir: "/var/quern", Descriptions: []string{"builtin", filepath.Join(dir, "mine")},
@@ -85,4 +88,29 @@ func TestLoadNamesTheFault(t *testing.T) {
 			t.Errorf("%s: got %v", path, err)
 		}
 	}
+}
+
+// decodeAny fails unless the text is refused by name, or has paths that mean the same from any directory.
+func decodeAny(t rapid.TB, text string) {
+	cfg, err := Decode("any.toml", []byte(text))
+	if err != nil && (!userinput.IsBad(err) || !strings.HasPrefix(err.Error(), "any.toml:")) {
+		t.Fatalf("%q: %v", text, err)
+	}
+	for _, path := range []string{cfg.Kernel, cfg.Workdir, cfg.BenchFile, cfg.VM.Disk} {
+		if path != "" && !filepath.IsAbs(path) || cfg.Duration.Duration < 0 {
+			t.Fatalf("%q gives %+v", text, cfg)
+		}
+	}
+}
+
+func TestAnyCutOfAFileIsReadOrRefused(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		from := rapid.IntRange(0, len(whole)).Draw(t, "from")
+		decodeAny(t, whole[:from]+whole[rapid.IntRange(from, len(whole)).Draw(t, "to"):])
+	})
+}
+
+func FuzzDecode(f *testing.F) {
+	f.Add(whole)
+	f.Fuzz(func(t *testing.T, text string) { decodeAny(t, text) })
 }

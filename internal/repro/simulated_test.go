@@ -34,6 +34,10 @@ getpid()
 	constants = "__NR_open = 2\n__NR_close = 3\n__NR_dup = 32\n__NR_write = 1\n__NR_ioctl = 16\n__NR_sync = 162\n__NR_getpid = 39\n"
 )
 
+func boxes() *syzlang.Target {
+	return must(syzlang.Load(syzlang.Source{Name: "box", FS: fstest.MapFS{"box.txt": {Data: []byte(described)}, "box.txt.const": {Data: []byte(constants)}}}))
+}
+
 // The requests of ioctl that crash the simulated kernel.
 const (
 	// If the box has mode 4 and something in it; with mode 4 and nothing, it is another crash.
@@ -75,7 +79,7 @@ func newSimulated(t *testing.T) *simulated {
 	k := &simulated{T: t, onTrial: func(int) {}}
 	k.Reproducer = &Reproducer{
 		Lab: k, Store: must(store.Create(dir)), Boots: DefaultBoots,
-		Target: must(syzlang.Load(syzlang.Source{Name: "box", FS: fstest.MapFS{"box.txt": {Data: []byte(described)}, "box.txt.const": {Data: []byte(constants)}}})),
+		Target: boxes(),
 		Now: func() time.Time {
 			k.mu.Lock()
 			defer k.mu.Unlock()

@@ -172,6 +172,9 @@ func FuzzScripts(f *testing.F) {
 		f.Add([]byte(text))
 	}
 	f.Fuzz(func(t *testing.T, text []byte) {
+		if p, err := ParseTest(target(t), "test", text); err == nil && (Setting{}).Excludes(text) == "" && p.Validate() != nil {
+			t.Error(p.Validate())
+		}
 		s, err := ParseLog(target(t), "log", text, noPseudoCalls)
 		if IsReproducer(text) {
 			s, err = ParseReproducer(target(t), "repro", text)
