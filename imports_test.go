@@ -24,8 +24,8 @@ var layers = [][]string{
 	{"internal/web", "internal/boost", "internal/race/model"},
 	{"internal/race"},
 	{"internal/fuzz"},
-	{"internal/bench", "internal/bench/plot"},
-	{"internal/bench/pages", "internal/bench/peer", "internal/bench/ablate", "internal/bench/verifier", "internal/bench/races"},
+	{"internal/bench", "internal/bench/plot", "internal/bench/child"},
+	{"internal/bench/pages", "internal/bench/peer", "internal/bench/ablate", "internal/bench/verifier", "internal/bench/races", "internal/bench/fleet"},
 	{"cmd/quern"},
 }
 

@@ -14,7 +14,7 @@ import (
 
 func newBench(out *output) *cobra.Command {
 	return group("bench", "Measure the figures that the documentation gives", newBenchFloor(out), newBenchBugs(out), newBenchPeer(out), newBenchAblate(out), newBenchBoost(out), newBenchRace(out), newBenchBPF(out),
-		newBenchDashboard(out))
+		newBenchDashboard(out), newBenchNodes(out), newBenchSoak(out))
 }
 
 type floorResult struct {

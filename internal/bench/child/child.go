@@ -1,61 +1,63 @@
-package peer
+// Package child runs the processes that benchmarks measure from outside.
+package child
 
 import (
 	"os"
 	"os/exec"
 	"runtime"
+	"strings"
 	"syscall"
-	"time"
 
 	"github.com/prometheus/procfs"
+
+	"github.com/quern-fuzz/quern/internal/vm"
 )
 
-// process is a child that does not outlive Quern.
-type process struct {
-	cmd *exec.Cmd
-	// err is set once ended is closed.
-	ended chan struct{}
-	err   error
+// Process is a child that does not outlive Quern.
+type Process struct {
+	Cmd *exec.Cmd
+	// Cmd has its state once Ended is closed.
+	Ended chan struct{}
 }
 
-// start sends the output to a new file. The manager in turn has its QEMUs die with it.
-func start(log, name string, args ...string) (*process, error) {
+// Start sends the output to a new file. A fuzzer in turn has its QEMUs die with it.
+func Start(log, name string, args ...string) (*Process, error) {
 	output, err := os.Create(log)
 	if err != nil {
 		return nil, err
 	}
 	defer output.Close()
-	p := &process{cmd: exec.Command(name, args...), ended: make(chan struct{})}
-	p.cmd.Stdout, p.cmd.Stderr = output, output
-	p.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
+	p := &Process{Cmd: exec.Command(name, args...), Ended: make(chan struct{})}
+	p.Cmd.Stdout, p.Cmd.Stderr = output, output
+	p.Cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
 	started := make(chan error)
 	go func() {
 		// The signal comes when the thread that started the child ends.
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
-		err := p.cmd.Start()
+		err := p.Cmd.Start()
 		if started <- err; err == nil {
-			p.err = p.cmd.Wait()
-			close(p.ended)
+			_ = p.Cmd.Wait() // the state says how
+			close(p.Ended)
 		}
 	}()
 	return p, <-started
 }
 
-// stop kills the process and all that it has started, in whatever process group.
-func (p *process) stop() {
+// Stop kills the process and all that it has started, in whatever process group.
+func (p *Process) Stop() {
 	// Stopped, it starts no more.
-	if p.cmd.Process.Signal(syscall.SIGSTOP) == nil {
-		for _, member := range family(p.cmd.Process.Pid) {
+	if p.Cmd.Process.Signal(syscall.SIGSTOP) == nil {
+		for _, member := range Family(p.Cmd.Process.Pid) {
 			_ = syscall.Kill(member.PID, syscall.SIGKILL) // it may have ended
 		}
-		_ = p.cmd.Process.Kill() // likewise
+		_ = p.Cmd.Process.Kill() // likewise
 	}
-	<-p.ended
+	<-p.Ended
 }
 
-// family returns a process and its descendants.
-func family(root int) []procfs.ProcStat {
+// Family returns a process and its descendants.
+func Family(root int) []procfs.ProcStat {
 	all, _ := procfs.AllProcs() // without /proc, there are none to be found
 	var members []procfs.ProcStat
 	children := map[int][]procfs.ProcStat{}
@@ -73,22 +75,9 @@ func family(root int) []procfs.ProcStat {
 	return members
 }
 
-// meter measures how much of the time this process and its descendants, living or not, have run.
-type meter struct {
-	since time.Time
-	ticks int
-}
-
-func newMeter() meter {
-	m := meter{since: time.Now()}
-	for _, stat := range family(os.Getpid()) {
-		m.ticks += int(stat.UTime+stat.STime) + stat.CUTime + stat.CSTime
-	}
-	return m
-}
-
-func (m meter) share() float64 {
-	const ticksPerSecond = 100
-	now := newMeter()
-	return float64(now.ticks-m.ticks) / ticksPerSecond / now.since.Sub(m.since).Seconds()
+// LastLines returns the end of a log.
+func LastLines(path string) string {
+	text, _ := os.ReadFile(path) // it only adds to another error
+	lines := strings.Split(strings.TrimSpace(string(text)), "\n")
+	return vm.Printable(strings.Join(lines[max(0, len(lines)-10):], "\n"))
 }

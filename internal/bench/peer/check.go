@@ -17,6 +17,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/quern-fuzz/quern/internal/bench/child"
 	"github.com/quern-fuzz/quern/internal/cover"
 	"github.com/quern-fuzz/quern/internal/vm"
 )
@@ -101,17 +102,17 @@ func (c *comparison) execprog(ctx context.Context, sample []Entry, dir string) (
 		return nil, err
 	}
 	console := filepath.Join(dir, "execprog-console.log")
-	qemu, err := start(console, c.VM.QEMU, c.qemuArgs(port)...)
+	qemu, err := child.Start(console, c.VM.QEMU, c.qemuArgs(port)...)
 	if err != nil {
 		return nil, err
 	}
-	defer qemu.stop()
+	defer qemu.Stop()
 	ctx, cancel := context.WithTimeout(ctx, bootLimit+time.Duration(len(sample))*limitEach)
 	defer cancel()
 	for booted := time.Now(); c.ssh(ctx, port, "true").Run() != nil; {
 		select {
-		case <-qemu.ended:
-			return nil, fmt.Errorf("QEMU ended; %s ends:\n%s", console, lastLines(console))
+		case <-qemu.Ended:
+			return nil, fmt.Errorf("QEMU ended; %s ends:\n%s", console, child.LastLines(console))
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		case <-time.After(2 * time.Second):
@@ -134,7 +135,7 @@ func (c *comparison) execprog(ctx context.Context, sample []Entry, dir string) (
 	cmd.Stdin, cmd.Stderr = files, log
 	output, err := cmd.Output()
 	if err != nil {
-		return nil, fmt.Errorf("%w; %s ends:\n%s", err, log.Name(), lastLines(log.Name()))
+		return nil, fmt.Errorf("%w; %s ends:\n%s", err, log.Name(), child.LastLines(log.Name()))
 	}
 	return output, nil
 }

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/quern-fuzz/quern/internal/bench/child"
 	"github.com/quern-fuzz/quern/internal/finding"
 	"github.com/quern-fuzz/quern/internal/syzcompat"
 	"github.com/quern-fuzz/quern/internal/vm"
@@ -70,12 +71,12 @@ func (c *comparison) runPeer(ctx context.Context, run *Run) error {
 		return err
 	}
 	launched := w.began
-	manager, err := start(w.log.path, c.managerBinary(), "-config", config, "-bench", w.bench.path)
+	manager, err := child.Start(w.log.path, c.managerBinary(), "-config", config, "-bench", w.bench.path)
 	if err != nil {
 		return err
 	}
 	err = c.follow(ctx, manager, w, run)
-	manager.stop()
+	manager.Stop()
 	run.SetupSeconds, run.Series, run.Bugs = w.began.Sub(launched).Seconds(), w.series, w.bugs()
 	run.Counters, _ = json.Marshal(w.counters) // numbers cannot fail
 	var unread error
@@ -86,7 +87,7 @@ func (c *comparison) runPeer(ctx context.Context, run *Run) error {
 }
 
 // follow returns once there is a sample from the end of the run, or after it.
-func (c *comparison) follow(ctx context.Context, manager *process, w *watch, run *Run) error {
+func (c *comparison) follow(ctx context.Context, manager *child.Process, w *watch, run *Run) error {
 	launched, noted := w.began, w.began
 	var cpu meter
 	defer func() {
@@ -98,8 +99,8 @@ func (c *comparison) follow(ctx context.Context, manager *process, w *watch, run
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-manager.ended:
-			return fmt.Errorf("syz-manager ended by itself (%v); %s ends:\n%s", manager.cmd.ProcessState, w.log.path, lastLines(w.log.path))
+		case <-manager.Ended:
+			return fmt.Errorf("syz-manager ended by itself (%v); %s ends:\n%s", manager.Cmd.ProcessState, w.log.path, child.LastLines(w.log.path))
 		case <-ticks:
 		}
 		now := time.Now()
@@ -108,7 +109,7 @@ func (c *comparison) follow(ctx context.Context, manager *process, w *watch, run
 		}
 		if len(w.series) == 0 {
 			if now.Sub(launched) > setupLimit {
-				return fmt.Errorf("syz-manager ran no program in %v; %s ends:\n%s", setupLimit, w.log.path, lastLines(w.log.path))
+				return fmt.Errorf("syz-manager ran no program in %v; %s ends:\n%s", setupLimit, w.log.path, child.LastLines(w.log.path))
 			}
 			continue
 		}
@@ -207,10 +208,4 @@ func (w *watch) bugs() []Bug {
 		defer func() { known[b.Title] = true }()
 		return known[b.Title]
 	})
-}
-
-func lastLines(path string) string {
-	text, _ := os.ReadFile(path) // it only adds to another error
-	lines := strings.Split(strings.TrimSpace(string(text)), "\n")
-	return vm.Printable(strings.Join(lines[max(0, len(lines)-10):], "\n"))
 }

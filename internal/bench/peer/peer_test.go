@@ -19,6 +19,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/quern-fuzz/quern/descriptions"
+	"github.com/quern-fuzz/quern/internal/bench/child"
 	"github.com/quern-fuzz/quern/internal/campaign"
 	"github.com/quern-fuzz/quern/internal/cover"
 	"github.com/quern-fuzz/quern/internal/job"
@@ -38,7 +39,7 @@ func TestMain(m *testing.M) {
 	case "syz-manager":
 		fakeManager(os.Args[2], os.Args[4])
 	case "parent":
-		fmt.Println(got(start(os.DevNull, "sleep", "60")).cmd.Process.Pid)
+		fmt.Println(got(child.Start(os.DevNull, "sleep", "60")).Cmd.Process.Pid)
 		time.Sleep(time.Minute)
 	default:
 		os.Exit(m.Run())
@@ -55,11 +56,11 @@ const (
 func fakeManager(config, bench string) {
 	var cfg struct{ Workdir, Tag string }
 	must(json.Unmarshal(got(os.ReadFile(config)), &cfg))
-	child := exec.Command("sleep", "60")
-	child.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	sleeper := exec.Command("sleep", "60")
+	sleeper.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	if cfg.Tag == "" {
-		must(child.Start())
-		appendTo(filepath.Join(cfg.Workdir, "pids"), fmt.Appendln(nil, os.Getpid(), child.Process.Pid))
+		must(sleeper.Start())
+		appendTo(filepath.Join(cfg.Workdir, "pids"), fmt.Appendln(nil, os.Getpid(), sleeper.Process.Pid))
 	}
 	time.Sleep(2 * pollEvery)
 	fmt.Println("machine check:")
