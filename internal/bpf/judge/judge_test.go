@@ -39,6 +39,7 @@ var comparisons = []struct {
 	{name: "modulo", log: modulo, said: "invalid unbounded variable-offset read\n", rest: "exit", rejects: true, want: judge.RejectedSafe, title: "division or modulo"},
 	{name: "wrong place", log: modulo, said: "invalid unbounded variable-offset read\n", rest: "r10 = 0\nexit", rejects: true, want: judge.OtherReason, title: "blames"},
 	{name: "policy", log: "0: (61) r0 = *(u32 *)(r10 -5)\n", said: "misaligned stack access\n", rest: "exit", rejects: true, want: judge.Policy},
+	{name: "a helper that 6.1 is built without", log: "0: (85) call 7\n1: (95) exit\n", said: "kernel subsystem misconfigured func bpf_get_prandom_u32#7\n", rejects: true, want: judge.Policy},
 	{name: "a fetch over its pointer", log: "0: (bf) r1 = r10\n1: (db) r1 = atomic64_fetch_add((u64 *)(r1 -8), r1)\n", rest: "r0 = 0\nexit", rejects: true,
 		said: "misaligned access off (0x0; 0xffffffffffffffff)+0+-8 size 8\n", want: judge.RejectedSafe, title: "its pointer as its source"},
 	{name: "a split state", log: split + "3: (95) exit\n", said: "from 2 to 2: R0=0\n2: (44) w0 |= 31 ; R0_w=31\n3: (95) exit\n", want: judge.BothAccept},

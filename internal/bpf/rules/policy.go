@@ -53,8 +53,8 @@ var Policies = []Policy{
 		first(func(p *isa.Program, _ int, i isa.Insn) bool {
 			return p.Privilege == isa.None && (p.Type != isa.SocketFilter || i.CallsLocal())
 		})),
-	policy("offered", "the program's type and privilege offer the helper or instruction",
-		`^unknown func|cannot use helper|not allowed for this program type|cannot use bpf_spin_lock`,
+	policy("offered", "the kernel's options and the program's type and privilege offer the helper or instruction",
+		`^unknown func|^kernel subsystem misconfigured func|cannot use helper|not allowed for this program type|cannot use bpf_spin_lock`,
 		first(func(p *isa.Program, _ int, i isa.Insn) bool {
 			h := HelperOf(i.Imm)
 			return i.CallsHelper() && h != nil && (!h.Types.Has(p.Type) || p.Privilege < h.Needs)
