@@ -31,6 +31,9 @@ var comparisons = []struct {
 }{
 	{name: "right bounds", log: narrowed + "2: (95) exit\n", want: judge.BothAccept},
 	{name: "wrong bounds", log: strings.Replace(narrowed, "umax=7", "umax=6", 1) + "2: (95) exit\n", want: judge.WrongBounds, title: "wrong bounds after a 64-bit &="},
+	{name: "crossed bounds", log: strings.Replace(narrowed, "umax=7", "u32_min=5,u32_max=4", 1) + "2: (95) exit\n", want: judge.WrongBounds, title: "&="},
+	{name: "crossed signed bounds", log: strings.Replace(narrowed, "umax=7", "smin=0,smax=-1", 1) + "2: (95) exit\n", want: judge.WrongBounds, title: "&="},
+	{name: "bounds around zero", log: strings.Replace(narrowed, "umax=7", "smin=-1,smax=7,s32_min=-1,s32_max=7,u32_max=-2", 1) + "2: (95) exit\n", want: judge.BothAccept},
 	{name: "past the stack", log: "0: (71) r0 = *(u8 *)(r10 +0)\n1: (95) exit\n", want: judge.AcceptedUnsafe, title: "a load that breaks memory/bounds"},
 	{name: "a helper that fails", rest: ".type xdp\n.privilege bpf\nr2 = 100\nr3 = r10\nr3 += -8\nr4 = 8\ncall 189\nr0 = *(u64 *)(r10 - 8)\nexit",
 		want: judge.AcceptedUnsafe, title: "data/initialised after bpf_xdp_load_bytes fails"},

@@ -35,6 +35,8 @@ type Fact struct {
 	// The bits that are not Unknown are as in Known.
 	Known, Unknown uint64
 	Ranges         []Range
+	// Crossed is set if a lower bound is above its upper one, so that no number fits.
+	Crossed bool
 	// Offset is the fixed part of a pointer's offset, and Map the index of its map.
 	Offset, Map int
 	Text        string
@@ -47,7 +49,7 @@ func (f Fact) Admits(n uint64) bool {
 			return false
 		}
 	}
-	return n&^f.Unknown == f.Known
+	return !f.Crossed && n&^f.Unknown == f.Known
 }
 
 func parseNumber(text string) (uint64, bool) {
@@ -88,6 +90,8 @@ func parseFact(text string) Fact {
 	}
 	f.Ranges = []Range{{64, bounds["smin"], bounds["smax"]}, {64, bounds["umin"], bounds["umax"]},
 		{32, bounds["smin32"], bounds["smax32"]}, {32, bounds["umin32"], bounds["umax32"]}}
+	f.Crossed = int64(bounds["smin"]) > int64(bounds["smax"]) || bounds["umin"] > bounds["umax"] ||
+		int32(bounds["smin32"]) > int32(bounds["smax32"]) || uint32(bounds["umin32"]) > uint32(bounds["umax32"])
 	return f
 }
 
