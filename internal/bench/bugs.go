@@ -134,10 +134,12 @@ func (h *hunter) Found(f ledger.Found) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	stats := h.stats()
-	i := slices.IndexFunc(h.Bugs, func(b yardstick.Bug) bool { return b.Title == f.Report.Title })
+	i := slices.IndexFunc(h.Bugs, func(b yardstick.Bug) bool { return b.Is(f.Report.Title) })
 	// A reproduction that goes on after the campaign may come upon another bug.
 	if i >= 0 && !stats.Over && h.run.Finds[h.Bugs[i].Name] == nil {
-		h.run.Finds[h.Bugs[i].Name], h.ids[f.ID] = &Find{Seconds: stats.Seconds, Programs: stats.Programs}, h.Bugs[i]
+		bug := h.Bugs[i]
+		bug.Title = f.Report.Title
+		h.run.Finds[bug.Name], h.ids[f.ID] = &Find{Seconds: stats.Seconds, Programs: stats.Programs}, bug
 	}
 	if f.First {
 		h.Note(fmt.Sprintf("Seed %d, %.0f s, %d programs: %s", h.run.Seed, stats.Seconds, stats.Programs, f.Title))

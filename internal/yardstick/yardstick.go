@@ -44,6 +44,11 @@ type Bug struct {
 	Calls int
 }
 
+// Is reports whether a finding's title is the bug's. Before Linux 6.3, KASAN did not say "slab-" of a use after free.
+func (b Bug) Is(title string) bool {
+	return title == b.Title || title == strings.Replace(b.Title, "slab-use-after-free", "use-after-free", 1)
+}
+
 // Bugs returns the planted bugs. The first is the shallow one.
 func Bugs() []Bug {
 	return []Bug{

@@ -84,3 +84,10 @@ func TestSpecWritesThePatchAndMendsIt(t *testing.T) {
 		}
 	}
 }
+
+func TestABugIsKnownByItsTitleInLinux61(t *testing.T) {
+	mqueue := Bugs()[0]
+	if !mqueue.Is(mqueue.Title) || !mqueue.Is("KASAN: use-after-free Read in do_mq_timedreceive") || mqueue.Is("KASAN: use-after-free Read in pipe_write") {
+		t.Errorf("%+v", mqueue)
+	}
+}
