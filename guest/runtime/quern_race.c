@@ -10,6 +10,7 @@
 #include <linux/debugfs.h>
 #include <linux/hash.h>
 #include <linux/io.h>
+#include <linux/kallsyms.h>
 #include <linux/mm.h>
 #include <linux/moduleparam.h>
 #include <linux/quern_race.h>
@@ -21,6 +22,7 @@
 
 #define MAX_HELD 12
 #define HASHED_FRAMES 12
+#define FREER_FRAMES 8
 /* A loop's first rounds say all that there is to say. */
 #define PER_SITE 24
 #define SITE_BITS 12
@@ -401,10 +403,35 @@ void quern_race_access(const volatile void *ptr, size_t size, bool write, bool m
 	see((unsigned long)ptr, size, (write ? RACE_WRITE : 0) | (marked ? RACE_MARKED : 0), ip);
 }
 
+/* A free's site is the first outside these, or all frees would be one. Releases differ in which exist. */
+static struct freer {
+	const char *name;
+	unsigned long start, size;
+} freers[] __ro_after_init = {
+	{ .name = "kfree" }, { .name = "kvfree" }, { .name = "kfree_sensitive" }, { .name = "kfree_const" },
+	{ .name = "free_large_kmalloc" }, { .name = "vfree" }, { .name = "__vfree" }, { .name = "free_pages" },
+	{ .name = "__free_pages" }, { .name = "free_unref_page" },
+};
+
+static bool is_in_freer(u32 site)
+{
+	for (unsigned int i = 0; i < ARRAY_SIZE(freers); i++)
+		if ((u32)(site - freers[i].start) < freers[i].size)
+			return true;
+	return false;
+}
+
 void quern_race_free(const void *ptr, size_t size, unsigned long ip)
 {
-	if (READ_ONCE(quern_race_on) && !quern_race_stock)
-		see((unsigned long)ptr, size, RACE_WRITE | RACE_FREE, ip);
+	u32 frames[FREER_FRAMES];
+	unsigned int count;
+
+	if (!READ_ONCE(quern_race_on) || quern_race_stock)
+		return;
+	count = is_in_freer(ip) ? walk(ip, frames, FREER_FRAMES) : 0;
+	for (unsigned int i = 1; i < count && is_in_freer(ip); i++)
+		ip = frames[i];
+	see((unsigned long)ptr, size, RACE_WRITE | RACE_FREE, ip);
 }
 
 /* A thread that would wait for a stopped one has to let it go on. */
@@ -536,6 +563,13 @@ static int __init quern_race_init(void)
 			return -ENOMEM;
 		logs[i]->job = ~0u;
 		board->log_frame[i] = PHYS_PFN(virt_to_phys(logs[i]));
+	}
+	for (unsigned int i = 0; i < ARRAY_SIZE(freers); i++) {
+		unsigned long offset;
+
+		freers[i].start = kallsyms_lookup_name(freers[i].name);
+		if (freers[i].start)
+			kallsyms_lookup_size_offset(freers[i].start, &freers[i].size, &offset);
 	}
 	board->version = RACE_VERSION;
 	board->frame = PHYS_PFN(virt_to_phys(board));
