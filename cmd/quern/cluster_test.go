@@ -1,10 +1,13 @@
 package main
 
 import (
+	"crypto/x509"
 	"encoding/json"
+	"encoding/pem"
 	"fmt"
 	"maps"
 	"net/http"
+	"net/http/httptest"
 	"regexp"
 	"slices"
 	"strings"
@@ -161,6 +164,23 @@ func startHub(t *testing.T, args ...string) (hub hubResult, work string) {
 		t.Fatal(err)
 	}
 	return hub, work
+}
+
+func TestAHubSaysWhenNodesNeedACertificate(t *testing.T) {
+	lender := httptest.NewTLSServer(nil)
+	lender.Close()
+	private, err := x509.MarshalPKCS8PrivateKey(lender.TLS.Certificates[0].PrivateKey)
+	if err != nil {
+		t.Fatal(err)
+	}
+	cert := writeFile(t, "hub.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: lender.Certificate().Raw})))
+	key := writeFile(t, "hub.key", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private})))
+	for ca, want := range map[string]bool{"": false, cert: true} {
+		hub := spawn(t, "quern", "hub", "--listen", "0", "--http", "0", "--workdir", t.TempDir(), "--tls-cert", cert, "--tls-key", key, "--tls-ca", ca)
+		if hub.await("The dashboard"); strings.Contains(hub.said(), "--tls-cert FILE") != want {
+			t.Errorf("with the authority %q: %s", ca, hub.said())
+		}
+	}
 }
 
 func resultOf[T any](p *process) (result T) {

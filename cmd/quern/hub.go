@@ -25,6 +25,8 @@ type hubResult struct {
 	Cluster  string `json:"cluster"`
 	Campaign string `json:"campaign"`
 	URL      string `json:"url,omitempty"`
+	// ClientCertificates says that the hub's own server asks each node for one.
+	ClientCertificates bool `json:"client_certificates,omitempty"`
 }
 
 func newHub(out *output) *cobra.Command {
@@ -66,7 +68,7 @@ func newHub(out *output) *cobra.Command {
 		}
 		defer st.Close()
 		if st.Cluster != nil {
-			return s.runHub(cmd.Context(), st, st.Cluster.Where())
+			return s.runHub(cmd.Context(), st, hubResult{Cluster: st.Cluster.Where()})
 		}
 		server, err := cluster.Serve(options, out.note)
 		if err != nil {
@@ -76,17 +78,17 @@ func newHub(out *output) *cobra.Command {
 		if st.Cluster, err = cluster.Connect(cmd.Context(), server.Options(c.Campaign)); err != nil {
 			return err
 		}
-		return s.runHub(cmd.Context(), st, server.URL())
+		return s.runHub(cmd.Context(), st, hubResult{Cluster: server.URL(), ClientCertificates: options.CA != ""})
 	}
 	return cmd
 }
 
-func (s *settings) runHub(ctx context.Context, st *station, url string) error {
+func (s *settings) runHub(ctx context.Context, st *station, result hubResult) error {
 	identity, err := cluster.Identify(st.Store, st.Dir)
 	if err = cmp.Or(err, claimForCampaign(st.Store, st.Cluster.Campaign, st.Dir)); err != nil {
 		return err
 	}
-	result := hubResult{Cluster: url, Campaign: st.Cluster.Campaign}
+	result.Campaign = st.Cluster.Campaign
 	if st.dashboard != nil {
 		result.URL = st.dashboard.URL
 	}
@@ -132,11 +134,14 @@ func awaitReport(ctx context.Context, db *store.Store, f finding.Finding) string
 }
 
 func (r hubResult) writeText(w io.Writer) {
-	name := ""
+	flags := ""
 	if r.Campaign != cluster.DefaultCampaign {
-		name = " --campaign " + r.Campaign
+		flags = " --campaign " + r.Campaign
 	}
-	fmt.Fprintf(w, "Join with: quern fuzz --cluster %s%s\n", r.Cluster, name)
+	if r.ClientCertificates {
+		flags += " --tls-cert FILE --tls-key FILE"
+	}
+	fmt.Fprintf(w, "Join with: quern fuzz --cluster %s%s\n", r.Cluster, flags)
 	if r.URL != "" {
 		fmt.Fprintf(w, "The dashboard is at %s\n", r.URL)
 	}
