@@ -169,7 +169,7 @@ func runCase(ctx context.Context, out *output, s *settings, c repro.Case, keepOu
 		for _, outage := range session.Outages() {
 			f, ok := finding.FromOutage(outage)
 			if !ok {
-				return fmt.Errorf("the VM went down: %s", outage.Detail)
+				return fmt.Errorf("the VM went down: %s", finding.Excuse(outage))
 			}
 			result.Findings, result.Console = append(result.Findings, f), string(outage.Log)
 		}

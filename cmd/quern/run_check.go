@@ -144,7 +144,7 @@ func runTests(ctx context.Context, out *output, s *settings, tests []*checkedTes
 func (t *checkedTest) judge(r *job.Result, outages []*job.Outage) {
 	t.Result = testFailed
 	if len(outages) > 0 {
-		t.Reason = "the VM went down: " + outages[0].Detail
+		t.Reason = "the VM went down: " + finding.Excuse(outages[0])
 		if f, crashed := finding.FromOutage(outages[0]); crashed {
 			t.Reason = "the kernel crashed: " + f.Title
 		}

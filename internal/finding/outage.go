@@ -2,6 +2,7 @@ package finding
 
 import (
 	"bytes"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -23,9 +24,21 @@ var plainTitles = map[job.Cause]string{
 	job.Reset:      "the machine reset without a report",
 }
 
+var hangTitle = regexp.MustCompile(`^(INFO: task hung|INFO: rcu detected stall|silent hang|unregister_netdevice)|(?i: lockup\b)|stopped running|does not exit`)
+
+// IsHang reports whether a title is that of something that took too long.
+func IsHang(title string) bool { return hangTitle.MatchString(title) }
+
 // OfOutage returns the report of the crash that brought a VM down, if the kernel is to blame. That of
 // a silent VM is made from the stacks that it was asked for.
 func OfOutage(o *job.Outage) (Report, bool) {
+	if r, found := readOutage(o); found && !r.comesOfFlood(o.Log) {
+		return r, true
+	}
+	return Report{}, false
+}
+
+func readOutage(o *job.Outage) (Report, bool) {
 	cause := o.Cause
 	r, reported := First(o.Log)
 	switch {

@@ -44,7 +44,7 @@ func (l *Ledger) Lost(o *job.Outage) (seen store.Sighting, crashed bool) {
 		}
 	})
 	if !crashed && o.Cause != job.Planned {
-		l.terms.Note("A VM is replaced: " + o.Detail)
+		l.terms.Note("A VM is replaced: " + finding.Excuse(o))
 	}
 	return seen, crashed
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"regexp"
 	"time"
 
 	"github.com/quern-fuzz/quern/internal/finding"
@@ -23,10 +22,8 @@ const (
 	hangLinger = 35 * time.Second
 )
 
-var hangTitle = regexp.MustCompile(`^(INFO: task hung|INFO: rcu detected stall|silent hang|unregister_netdevice)|(?i: lockup\b)|stopped running|does not exit`)
-
 func lingerFor(title string) time.Duration {
-	if hangTitle.MatchString(title) {
+	if finding.IsHang(title) {
 		return hangLinger
 	}
 	return longLinger

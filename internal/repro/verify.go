@@ -60,7 +60,7 @@ func (s Subject) Crash(ctx context.Context, lab Lab, t *syzlang.Target, runs int
 		}
 		if o != nil {
 			if _, crashed := finding.OfOutage(o); !crashed {
-				return nil, errors.New("the VM went down: " + o.Detail)
+				return nil, errors.New("the VM went down: " + finding.Excuse(o))
 			}
 			return o, nil
 		}

@@ -173,7 +173,7 @@ func (p *place) countBlocks(r *job.Result, now time.Time) {
 }
 
 func (c client) Down(o *job.Outage) {
-	why, culprit := status.Reason{Text: o.Detail}, ""
+	why, culprit := status.Reason{Text: finding.Excuse(o)}, ""
 	if f, crashed := finding.FromOutage(o); crashed {
 		why = status.Reason{Text: f.Title, Finding: f.ID}
 	} else if o.Cause == job.Planned {
