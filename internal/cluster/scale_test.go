@@ -32,7 +32,7 @@ type traffic struct {
 	kernel store.Kernel
 	status *status.Status
 	census *cover.Census
-	// inputs are those of the second half of its last campaign, and pause is the mean time between two.
+	// inputs are those of the second half of the time in which it kept any, and pause is the mean time between two.
 	inputs []store.Travelling
 	pause  time.Duration
 }
@@ -41,8 +41,10 @@ func readTraffic(dir string) (t traffic) {
 	db := must(store.Open(dir))
 	defer db.Close()
 	t.kernel, t.status = must(db.Past(store.Fuzz)).Kernel, must(db.Status(store.Fuzz))
-	counts, half := must(db.Counts(store.Fuzz, t.kernel.BuildID)), t.status.Time.Sub(t.status.Started)/2
-	late := slices.DeleteFunc(must(db.Browse(store.Fuzz, store.Query{Limit: 1 << 30})), func(e store.Entry) bool { return e.Added.Before(t.status.Started.Add(half)) })
+	counts, all := must(db.Counts(store.Fuzz, t.kernel.BuildID)), must(db.Browse(store.Fuzz, store.Query{Limit: 1 << 30}))
+	first := all[len(all)-1].Added
+	half := all[0].Added.Sub(first) / 2
+	late := slices.DeleteFunc(all, func(e store.Entry) bool { return e.Added.Before(first.Add(half)) })
 	t.census, t.inputs = cover.NewCensus(counts.Hits, counts.Inputs), must(db.InputsAfter(late[len(late)-1].Number-1, t.kernel.BuildID, len(late)))
 	t.pause, t.status.Over = half/time.Duration(len(late)), false
 	return t

@@ -39,8 +39,16 @@ func (v VMs) RunC(ctx context.Context, s vm.Standalone) (*job.Outage, error) {
 	return ran.Outage, nil
 }
 
-// Run implements Lab.
+// Run implements Lab. A trial whose QEMU is killed says nothing about its programs, and is made again.
 func (v VMs) Run(ctx context.Context, t Trial) (*job.Outage, error) {
+	for tries := 1; ; tries++ {
+		if o, err := v.runOnce(ctx, t); err != nil || o == nil || o.Cause != job.Broken || tries == flakyRuns {
+			return o, err
+		}
+	}
+}
+
+func (v VMs) runOnce(ctx context.Context, t Trial) (*job.Outage, error) {
 	pool := v.Single()
 	if t.Boot {
 		pool = pool.WithoutSnapshots()

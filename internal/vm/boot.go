@@ -101,6 +101,8 @@ func (p *Pool) bootUntil(ctx context.Context, con *console, accel Accel, initram
 			err = p.bootError(con.text(), panicked.Load(), "QEMU ended ("+q.status.String()+")")
 			if q.explainExit().Cause == job.Reset {
 				err = BootError{err}
+			} else {
+				err = brokenError{err}
 			}
 		case <-check.C:
 			// An early panic halts the machine instead of resetting it.

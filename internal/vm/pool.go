@@ -19,6 +19,11 @@ import (
 // A kernel that booted once and now fails this often in a row will not boot again.
 const maxFailedBoots = 5
 
+// A brokenError is an end of QEMU that is no fault of the kernel's, such as a kill.
+type brokenError struct{ error }
+
+func (e brokenError) Unwrap() error { return e.error }
+
 // Pool is a job.Runner of QEMU VMs.
 type Pool struct {
 	cfg                Config
@@ -34,9 +39,9 @@ type Pool struct {
 type learned struct {
 	choice atomic.Pointer[Choice]
 	saved  atomic.Pointer[snapshot]
-	// noSnapshots is set once QEMU has failed to save or restore a VM.
-	noSnapshots atomic.Bool
-	reached     atomic.Bool
+	// noSnapshots is set if QEMU fails to save or restore a VM before it has restored any.
+	noSnapshots, restored atomic.Bool
+	reached               atomic.Bool
 }
 
 // NewPool checks what the VMs need, and starts none.
@@ -109,6 +114,10 @@ func (p *Pool) Run(ctx context.Context, connect func(vm int) job.Client) error {
 	group, running := errgroup.WithContext(ctx)
 	settled := make(chan struct{})
 	group.Go(func() error {
+		if accel := p.Accel(); accel != Auto {
+			close(settled)
+			return p.keepRunning(running, 0, accel, nil, connect(0))
+		}
 		vm, err := p.first(running)
 		if err != nil {
 			return err
@@ -133,11 +142,8 @@ func (p *Pool) Run(ctx context.Context, connect func(vm int) job.Client) error {
 	return nil
 }
 
-// first returns a VM, and settles the accelerator if that is still to do.
+// first returns a VM, and settles the accelerator.
 func (p *Pool) first(ctx context.Context) (*booted, error) {
-	if accel := p.Accel(); accel != Auto {
-		return p.fresh(ctx, 0, accel)
-	}
 	vm, choice, err := p.bootFirst(ctx)
 	if err == nil && p.choice.Swap(&choice) == nil {
 		p.cfg.Note("VMs run on " + choice.String())

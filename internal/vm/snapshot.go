@@ -37,7 +37,9 @@ func (p *Pool) fresh(ctx context.Context, id int, accel Accel) (*booted, error) 
 	var vm *booted
 	var err error
 	if saved := p.saved.Load(); saved != nil {
-		vm, err = p.restore(id, accel, saved)
+		if vm, err = p.restore(id, accel, saved); err == nil {
+			p.restored.Store(true)
+		}
 	} else if vm, err = p.boot(ctx, id, accel); err != nil {
 		return nil, err
 	} else if p.saved.Load() == nil {
@@ -50,7 +52,8 @@ func (p *Pool) fresh(ctx context.Context, id int, accel Accel) (*booted, error) 
 	if vm != nil {
 		vm.close()
 	}
-	if !p.noSnapshots.Swap(true) {
+	// What has worked before was probably killed.
+	if !p.restored.Load() && !p.noSnapshots.Swap(true) {
 		p.cfg.Note("Each VM will boot, which is slower than copying one that has: " + err.Error())
 	}
 	return p.boot(ctx, id, accel)

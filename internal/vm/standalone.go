@@ -92,8 +92,16 @@ func (p *Pool) launch(ctx context.Context, source []byte, cmdline string) (*qemu
 	return q, err
 }
 
-// RunStandalone compiles a program and runs it in a VM that boots for it alone.
+// RunStandalone compiles a program and runs it in a VM that boots for it alone. It starts again if QEMU fails.
 func (p *Pool) RunStandalone(ctx context.Context, s Standalone) (*Ran, error) {
+	for failures := 1; ; failures++ {
+		if ran, err := p.runStandalone(ctx, s); !errors.As(err, &brokenError{}) || failures == maxFailedBoots {
+			return ran, err
+		}
+	}
+}
+
+func (p *Pool) runStandalone(ctx context.Context, s Standalone) (*Ran, error) {
 	s.Timeout = cmp.Or(s.Timeout, 10*time.Second)
 	q, err := p.launch(ctx, s.Source, fmt.Sprintf(" quern.timeout=%d quern.linger=%d", s.Timeout/time.Second, s.Linger/time.Second))
 	if err != nil {
@@ -145,7 +153,7 @@ func (p *Pool) RunStandalone(ctx context.Context, s Standalone) (*Ran, error) {
 	}
 	if ran.Log = q.console.text(); ran.Outage != nil {
 		if ran.Outage.Log = ran.Log; ran.Outage.Cause == job.Broken {
-			return nil, errors.New(ran.Outage.Detail)
+			return nil, brokenError{errors.New(ran.Outage.Detail)}
 		}
 	}
 	return ran, ctx.Err()
