@@ -5,6 +5,8 @@ import (
 	"context"
 	"debug/elf"
 	"errors"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -99,5 +101,32 @@ func TestCopiesOfAVMAreFreshAndHaveTheirBreakpoints(t *testing.T) {
 	})
 	if boots := strings.Count(debug.String(), "channel at frame"); err != nil || boots != 2 || len(notes) != 1 {
 		t.Errorf("got %v after %d boots, with the notes %q", err, boots, notes)
+	}
+}
+
+func TestVMsAreStillCopiedAfterACopyIsKilled(t *testing.T) {
+	cfg := vmtest.Config(t)
+	wrapper := filepath.Join(t.TempDir(), "qemu")
+	doomed := wrapper + ".doomed"
+	if err := os.WriteFile(wrapper, []byte("#!/bin/sh\nrm \"$0.doomed\" 2>/dev/null && kill -9 $$\nexec '"+cfg.QEMU+"' \"$@\"\n"), 0o755); err != nil {
+		t.Fatal(err)
+	}
+	var debug bytes.Buffer
+	cfg.QEMU, cfg.Accel, cfg.Debug = wrapper, vm.Emulated, &debug
+	pool, err := vm.NewPool(t.Context(), cfg)
+	if err != nil {
+		t.Fatal(err)
+	}
+	err = job.Serve(t.Context(), pool, func(ctx context.Context, s *job.Session) (err error) {
+		// The second VM is saved, and the third is a copy.
+		for i := 0; i < 6 && err == nil; i++ {
+			if _, err = s.Execute(ctx, &job.Job{Prog: newJob(t, "getpid()").Prog, Isolation: job.FreshVM}); err == nil && i == 2 {
+				err = os.WriteFile(doomed, nil, 0o644)
+			}
+		}
+		return err
+	})
+	if boots := strings.Count(debug.String(), "channel at frame"); err != nil || boots != 3 {
+		t.Errorf("got %v after %d boots", err, boots)
 	}
 }
