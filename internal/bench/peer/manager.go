@@ -89,12 +89,8 @@ func (c *comparison) runPeer(ctx context.Context, run *Run) error {
 // follow returns once there is a sample from the end of the run, or after it.
 func (c *comparison) follow(ctx context.Context, manager *child.Process, w *watch, run *Run) error {
 	launched, noted := w.began, w.began
-	var cpu meter
-	defer func() {
-		if !cpu.since.IsZero() {
-			run.CoreShare = cpu.share()
-		}
-	}()
+	cpu, fuzzing := newMeter(), false
+	defer func() { run.CoreShare = cpu.share() }()
 	for ticks := time.Tick(pollEvery); ; {
 		select {
 		case <-ctx.Done():
@@ -107,14 +103,17 @@ func (c *comparison) follow(ctx context.Context, manager *child.Process, w *watc
 		if err := w.poll(now); err != nil {
 			return err
 		}
+		if w.began.Equal(now) {
+			cpu = newMeter() // the set-up has lasted until now
+		}
 		if len(w.series) == 0 {
 			if now.Sub(launched) > setupLimit {
 				return fmt.Errorf("syz-manager ran no program in %v; %s ends:\n%s", setupLimit, w.log.path, child.LastLines(w.log.path))
 			}
 			continue
 		}
-		if cpu.since.IsZero() {
-			cpu, noted = newMeter(), now
+		if !fuzzing {
+			fuzzing, noted = true, now
 			c.Note(fmt.Sprintf("The peer is fuzzing, after %v of set-up", w.began.Sub(launched).Round(time.Second)))
 		}
 		switch last := w.series[len(w.series)-1]; {

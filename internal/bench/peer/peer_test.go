@@ -52,7 +52,7 @@ const (
 )
 
 // fakeManager has a child in a group of its own, finds two programs and two crashes, and runs 100
-// programs for each sample. Its tag is the number of samples after which it fails.
+// programs for each sample. Its tag is the number of samples after which it fails, or "busy" to work before the first.
 func fakeManager(config, bench string) {
 	var cfg struct{ Workdir, Tag string }
 	must(json.Unmarshal(got(os.ReadFile(config)), &cfg))
@@ -70,6 +70,9 @@ func fakeManager(config, bench string) {
 		must(os.MkdirAll(dir, 0o755))
 		appendTo(filepath.Join(dir, "description"), []byte(title+"\n"))
 		appendTo(filepath.Join(dir, "log0"), []byte(log))
+	}
+	for start := time.Now(); cfg.Tag == "busy" && time.Since(start) < 2*time.Second; {
+		continue
 	}
 	for i := uint64(1); cfg.Tag != fmt.Sprint(i); i++ {
 		must(syzcompat.WriteBench(got(os.OpenFile(bench, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o644)), map[string]uint64{"exec fuzz": 100 * i}))
@@ -167,6 +170,15 @@ func TestAManagerThatFailsIsQuotedAndItsRunKept(t *testing.T) {
 	c.PeerDuration = clock(run.Seconds)
 	if shorter := c.plan()[0]; shorter.load(c.dir(shorter), c.Conditions) != nil || len(shorter.Corpus) != 2 {
 		t.Errorf("the run of %v is lost", c.PeerDuration)
+	}
+}
+
+func TestTheCoreIsMeteredBeforeTheFirstSample(t *testing.T) {
+	c := prepare(options(t, `, "tag": "busy"`))
+	run := c.plan()[0]
+	must(c.make(t.Context(), run))
+	if run.CoreShare == 0 {
+		t.Errorf("a manager that was busy until its %d samples used none of the core", len(run.Series))
 	}
 }
 
