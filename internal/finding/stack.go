@@ -10,6 +10,7 @@ const (
 	ipMark     = "RIP: 0010:"
 	userIP     = "RIP: 0033:"
 	inlineMark = "[inline]"
+	guessMark  = "? "
 )
 
 // frame is a place in a function.
@@ -19,6 +20,12 @@ type frame struct {
 	printed string
 	// interrupted is true where a trap or an interrupt stopped the code, and false for a return address.
 	interrupted bool
+}
+
+// hidesCaller reports whether plumbing was stopped before it had saved the frame pointer. The unwinder
+// then only guesses at its caller, but the first guess is the top of the stack, and so is right.
+func (f frame) hidesCaller() bool {
+	return f.interrupted && strings.Contains(f.printed, "+0x0/") && plumbing.has(f.name)
 }
 
 // stack is its reliable frames, the innermost first, and the line above them.
@@ -48,7 +55,7 @@ func kindOf(bare string) lineKind {
 	switch _, isFrame := parseFrame(bare); {
 	case isFrame:
 		return frameLine
-	case strings.HasPrefix(bare, "? "), strings.HasSuffix(bare, inlineMark) && !strings.Contains(bare, " at: "),
+	case strings.HasPrefix(bare, guessMark), strings.HasSuffix(bare, inlineMark) && !strings.Contains(bare, " at: "),
 		len(bare) <= len("</ENTRY_TRAMPOLINE>") && strings.HasPrefix(bare, "<") && strings.HasSuffix(bare, ">"):
 		return asideLine
 	case startsWithAny(bare, registers):
@@ -99,9 +106,14 @@ func parseStacks(lines []string) []stack {
 		}
 		current = next
 	}
+	atEntry := false
 	for i, text := range lines {
 		bare := strings.TrimLeft(text, " \t")
+		if atEntry {
+			bare = strings.TrimPrefix(bare, guessMark)
+		}
 		f, isFrame := parseFrame(bare)
+		atEntry = f.hidesCaller() || atEntry && startsWithAny(bare, registers)
 		switch {
 		case isFrame:
 			current.frames = append(current.frames, f)
