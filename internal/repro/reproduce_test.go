@@ -13,6 +13,7 @@ import (
 	"github.com/quern-fuzz/quern/internal/job"
 	"github.com/quern-fuzz/quern/internal/kernel"
 	"github.com/quern-fuzz/quern/internal/store"
+	"github.com/quern-fuzz/quern/prog"
 )
 
 const (
@@ -217,6 +218,32 @@ func TestServiceKeepsToItsShare(t *testing.T) {
 		if r := must(k.Store.Reproduction(id)); r.State != store.Done || borrowed != 0 {
 			t.Errorf("got %+v, with %d VMs borrowed", r.Progress, borrowed)
 		}
+	}
+}
+
+type turnFunc func()
+
+func (f turnFunc) Wait(context.Context) error {
+	f()
+	return nil
+}
+
+func TestRoundsOfASlowProgramGiveWay(t *testing.T) {
+	k := newSimulated(t)
+	harmless := &job.Job{Prog: must(prog.Parse(k.Target, "p", []byte("sync()\n")))}
+	history, o := must(job.NewHistory()), crashIn("box_other")
+	history.Add(harmless)
+	o.Running, o.History = harmless, history.Finish()
+	id := k.file(o)
+
+	k.perJob = 5 * time.Second
+	last, longest := k.Now(), time.Duration(0)
+	err := k.Reproduce(t.Context(), id, turnFunc(func() { last, longest = k.Now(), max(longest, k.Now().Sub(last)) }))
+	if longest = max(longest, k.Now().Sub(last)); err != nil || k.clock < rounds*k.perJob || longest > quantum+k.perJob {
+		t.Errorf("got %v; of %v, it held its VM for %v on end", err, k.clock, longest)
+	}
+	if i := slices.IndexFunc(k.details, func(d string) bool { return strings.Count(d, ": at ") > 1 }); i >= 0 {
+		t.Errorf("it said %q", k.details[i])
 	}
 }
 

@@ -95,16 +95,16 @@ func (s *search) within(limit time.Duration, step func()) {
 
 func (s *search) isLate() bool { return s.deadline != 0 && s.stored.Seconds > s.deadline }
 
-// paced lets a long replay show progress, be cancelled, and give way to others.
-func (s *search) paced(jobs iter.Seq[*job.Job], since *time.Time) iter.Seq[*job.Job] {
+// paced lets a long replay, or the rounds of a slow program, show progress, be cancelled, and give way to others.
+func (s *search) paced(jobs iter.Seq[*job.Job], since *time.Time, spend func()) iter.Seq[*job.Job] {
 	const every = 3 * time.Second
 	return func(yield func(*job.Job) bool) {
 		detail, n := s.stored.Detail, 0
 		for j := range jobs {
-			if took := s.Now().Sub(*since); took > every && n > 2*rounds {
-				s.stored.Spend(took)
+			if took := s.Now().Sub(*since); took > every && n > 2*rounds || took >= quantum {
+				spend()
 				s.announce("%s: at %d", detail, n)
-				*since = s.Now()
+				s.stored.Detail, *since = detail, s.Now()
 			}
 			if n++; s.err != nil || !yield(j) {
 				return
@@ -119,11 +119,14 @@ func (s *search) run(t Trial) *job.Outage {
 		return nil
 	}
 	start := s.Now()
-	t.Jobs, t.Linger = s.paced(t.Jobs, &start), s.linger
-	o, err := s.Lab.Run(s.ctx, t)
-	if !t.Boot {
-		s.stored.Spend(s.Now().Sub(start))
+	spend := func() {
+		if !t.Boot {
+			s.stored.Spend(s.Now().Sub(start))
+		}
 	}
+	t.Jobs, t.Linger = s.paced(t.Jobs, &start, spend), s.linger
+	o, err := s.Lab.Run(s.ctx, t)
+	spend()
 	return s.judge(o, err)
 }
 

@@ -59,6 +59,8 @@ type simulated struct {
 	// cNeeds is what C must have in it to crash; it never does if that is "\x00".
 	cNeeds  string
 	onTrial func(n int)
+	// perJob is the time that a program takes.
+	perJob time.Duration
 
 	mu             sync.Mutex
 	trials, boots  int
@@ -135,6 +137,9 @@ func (k *simulated) Run(ctx context.Context, t Trial) (*job.Outage, error) {
 			k.Errorf("%v\n%s", err, j.Prog.Text())
 		}
 		history.Add(j)
+		k.mu.Lock()
+		k.clock += k.perJob
+		k.mu.Unlock()
 		boxes, syncedBefore := map[prog.Var]*box{prog.NoVar: nil}, synced
 		// As with descriptors, what named a closed box names the next one that is opened.
 		var closed *box
