@@ -17,6 +17,7 @@ func TestAFloodOfPacketsExcusesOnlyWhatItCauses(t *testing.T) {
 		return regexp.MustCompile(`(?m)^\[ *(`+seconds+`)\.\d+\] Dead loop.*\n`).ReplaceAll(hang, nil)
 	}
 	unstamped := regexp.MustCompile(`(?m)^\[[ \d.]+\] `)
+	bridge := readLog(t, "flood/bridge")
 	const hung = "INFO: task hung in rtnl_lock"
 	for name, c := range map[string]struct {
 		log  []byte
@@ -24,6 +25,8 @@ func TestAFloodOfPacketsExcusesOnlyWhatItCauses(t *testing.T) {
 	}{
 		"a hang":                  {hang, ""},
 		"a lack of memory":        {readLog(t, "flood/memory"), ""},
+		"a loop of bridges":       {bridge, ""},
+		"a few forged packets":    {regexp.MustCompile(`\d+ callbacks`).ReplaceAll(bridge, []byte("12 callbacks")), "INFO: task hung in rtnetlink_rcv_msg"},
 		"three bursts":            {without("5|10"), ""},
 		"two bursts":              {without("5|10|15"), hung},
 		"loops that are apart":    {without("15"), hung},
