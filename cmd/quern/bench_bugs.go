@@ -114,7 +114,9 @@ func (r bugsResult) writeText(w io.Writer) {
 	}
 	_ = table.Flush() // as unchecked as the other prints
 	fmt.Fprintf(w, "\nTime and programs are medians; a bug that is not found counts as the whole campaign.\n"+
-		"Found: %.0f%% of the bugs, in the median campaign.\n"+
-		"Of those, %.0f%% got C that crashed 9 of 10 boots with at most two calls too many, in a median of %v.\n",
-		100*r.Ratio, 100*r.GoodRatio, wholeSeconds(r.ReproSeconds))
+		"Found: %.0f%% of the bugs, in the median campaign.\n", 100*r.Ratio)
+	if r.ReproSeconds > 0 {
+		fmt.Fprintf(w, "Of those, %.0f%% got C that crashed 9 of 10 boots with at most two calls too many, in a median of %v.\n",
+			100*r.GoodRatio, wholeSeconds(r.ReproSeconds))
+	}
 }

@@ -52,7 +52,7 @@ type BugsResult struct {
 	// Ratio is the median share of the bugs that a campaign found.
 	Ratio float64 `json:"ratio"`
 	// GoodRatio is the share of the finds that got a good reproducer, and ReproSeconds the median time to make
-	// one, in which a find with no C counts as a whole campaign.
+	// one, in which a find with no C counts as a whole campaign. Both are zero if reproduction was off.
 	GoodRatio    float64      `json:"good_reproducer_ratio"`
 	ReproSeconds float64      `json:"repro_seconds"`
 	Bugs         []BugSummary `json:"bugs"`
@@ -106,7 +106,7 @@ func Bugs(ctx context.Context, cfg vm.Config, o BugsOptions) (*BugsResult, error
 		}
 		runs = append(runs, run)
 	}
-	return summarize(o.Bugs, runs), nil
+	return o.summarize(runs), nil
 }
 
 // hunter listens to one campaign.
@@ -201,14 +201,14 @@ func Hunt(ctx context.Context, machine vm.Config, o BugsOptions, seed uint) (Bug
 	return h.run, ctx.Err()
 }
 
-func summarize(bugs []yardstick.Bug, runs []BugsRun) *BugsResult {
+func (o BugsOptions) summarize(runs []BugsRun) *BugsResult {
 	result := &BugsResult{Runs: runs}
 	var shares, reproSeconds []float64
 	for _, run := range runs {
-		shares = append(shares, float64(len(run.Finds))/float64(len(bugs)))
+		shares = append(shares, float64(len(run.Finds))/float64(len(o.Bugs)))
 	}
 	good := 0
-	for _, bug := range bugs {
+	for _, bug := range o.Bugs {
 		summary := BugSummary{Name: bug.Name, Class: bug.Class}
 		var seconds, programs []float64
 		for _, run := range runs {
@@ -231,7 +231,7 @@ func summarize(bugs []yardstick.Bug, runs []BugsRun) *BugsResult {
 		result.Bugs, good = append(result.Bugs, summary), good+summary.Good
 	}
 	result.Ratio = middle(shares)
-	if len(reproSeconds) > 0 {
+	if len(reproSeconds) > 0 && o.ReproShare > 0 {
 		result.GoodRatio, result.ReproSeconds = float64(good)/float64(len(reproSeconds)), middle(reproSeconds)
 	}
 	return result
