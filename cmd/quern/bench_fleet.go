@@ -43,7 +43,7 @@ func newBenchNodes(out *output) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "nodes [-- FLAGS]",
 		Short: "Compare two joined nodes with one that has two VMs, and with two that are apart",
-		Long: `Fuzz from an empty corpus in each of the three ways, once for each seed. FLAGS go to each 'quern fuzz'.
+		Long: `Fuzz from an empty corpus in each of the three ways, once for each seed, without reproduction. FLAGS go to each 'quern fuzz'.
 The ratio is that of the blocks of the worse joined node to those of the one with two VMs. The defaults take an hour and a half.`,
 		Example: "  quern bench nodes\n  quern bench nodes --duration 3m --seeds 7 -- --kernel ~/linux",
 	}

@@ -35,6 +35,8 @@ func Nodes(ctx context.Context, o Options, seeds []uint) (*NodesResult, error) {
 	if err := o.makeOut(); err != nil {
 		return nil, err
 	}
+	// An arm that chanced on a crash would lose VM time to it.
+	o.Flags = append([]string{"--repro-share", "0"}, o.Flags...)
 	hub, err := cluster.Serve(cluster.ServerOptions{Listen: "0", Dir: filepath.Join(o.Out, "nats")}, o.Note)
 	if err != nil {
 		return nil, err
