@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -179,10 +180,14 @@ func TestPseudoCalls(t *testing.T) {
 		m.expect(t, job.Clean, send(getLink)+ask("x", "ENODEV"))
 		// A device is made, with those that it needs, once a string names it.
 		m.expect(t, job.Clean, ask("vlan0", "ENODEV"))
-		m.expect(t, job.Clean, "open(&AUTO='vlan0\\x00', 0x0, 0x0) # ENOENT\nopen(&AUTO='bridge_slave_1\\x00', 0x0, 0x0) # ENOENT\n"+
+		r := m.expect(t, job.Clean, "open(&AUTO='vlan0\\x00', 0x0, 0x0) # ENOENT\nopen(&AUTO='bridge_slave_1\\x00', 0x0, 0x0) # ENOENT\n"+
 			ask("vlan0", "")+ask("veth1_vlan", "")+ask("dummy0", "ENODEV")+
 			`r2 = syz_open_procfs(0x0, &AUTO='net/if_inet6\x00')
-			read(r2, &AUTO=""/8, AUTO) # 'fe800000`)
+			read(r2, &AUTO=""/1024, AUTO)`)
+		// Each namespace lists its addresses in a random order.
+		if !t.Failed() && !regexp.MustCompile(`(?m)^fe80.* vlan0$`).Match(r.Calls[len(r.Calls)-1].Output[0]) {
+			t.Errorf("vlan0 has no link-local address in %q", r.Calls[len(r.Calls)-1].Output)
+		}
 		m.expect(t, job.Clean, ask("bridge0", "")+ask("veth1_to_bridge", ""))
 	})
 }
